@@ -1,0 +1,1 @@
+"""What tests share: data, real programs and a stand-in engine."""

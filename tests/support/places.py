@@ -1,0 +1,34 @@
+"""Where test data and real programs are. A test whose part is missing skips, with the reason."""
+
+import os
+import shutil
+import socket
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+DATA = ROOT / "tests" / "data"
+KVGAUGE = str(Path(sys.executable).with_name("kvgauge"))
+
+
+def shared(name):
+    """Other people's data, read in place beside the checkout."""
+    path = ROOT.parent / "shared" / name
+    if not path.exists():
+        pytest.skip(f"../shared/{name} is not beside this checkout")
+    return path
+
+
+def program(name):
+    """A real program from .tools/bin or PATH. CI installs them all, so there a missing one is a failure."""
+    path = shutil.which(name, path=f"{ROOT / '.tools' / 'bin'}{os.pathsep}{os.environ['PATH']}")
+    if path is None:
+        (pytest.fail if os.environ.get("KVGAUGE_TEST_ALL_TOOLS") else pytest.skip)(f"{name} is not installed")
+    return path
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
