@@ -1,0 +1,177 @@
+# Folds kvgauge's series into two levels; docs/alerts.md describes each result.
+#
+#   pod:    one sidecar's ranks together. Keeps model, role and every label that the scrape added.
+#   model:  all replicas of a model in one role. Keeps cluster, namespace, job, model and role, where they exist.
+#
+# A ratio is recomputed from its two counters or weighted by capacity, and what is unknown stays absent.
+# Rates span two minutes, which holds four samples at the slowest supported scrape interval of 30 s.
+groups:
+  - name: kvgauge-load
+    interval: 15s
+    rules:
+      # SETTING: the load at which a replica should run. Keep it equal to the autoscaler's target.
+      - record: setting:kvgauge_target_load:ratio
+        expr: vector(0.7)
+
+      - record: pod:kvgauge_saturation:ratio
+        expr: max without (target) (kvgauge_pod_saturation_ratio)
+      - record: pod:kvgauge_saturated:max
+        expr: max without (target, rank) (kvgauge_saturated)
+      - record: pod:kvgauge_bottleneck:max
+        expr: max without (target, rank) (kvgauge_bottleneck)
+      - record: pod:kvgauge_queue_delay_seconds:max
+        expr: max without (target, rank) (kvgauge_queue_delay_seconds)
+      - record: pod:kvgauge_requests_running:sum
+        expr: sum without (target, rank) (kvgauge_requests_running)
+      - record: pod:kvgauge_requests_waiting:sum
+        expr: sum without (target, rank) (kvgauge_requests_waiting)
+
+      # Replicas that are awake and report a load: one that is loading, down or asleep takes no requests.
+      - record: model:kvgauge_replicas:count
+        expr: |
+          count by (cluster, namespace, job, model, role) (
+            pod:kvgauge_saturation:ratio unless min without (target, rank) (kvgauge_engine_sleeping) == 1
+          )
+      - record: model:kvgauge_replicas_of_work:sum
+        expr: sum by (cluster, namespace, job, model, role) (pod:kvgauge_saturation:ratio)
+      # Rounded first, or 2.1 / 0.7 would come out a hair above 3 and ask for a fourth replica.
+      - record: model:kvgauge_replicas_needed:ceil
+        expr: ceil(round(model:kvgauge_replicas_of_work:sum / scalar(setting:kvgauge_target_load:ratio), 0.001))
+      - record: model:kvgauge_saturation:ratio
+        expr: model:kvgauge_replicas_of_work:sum / model:kvgauge_replicas:count
+      - record: model:kvgauge_saturation:max
+        expr: max by (cluster, namespace, job, model, role) (pod:kvgauge_saturation:ratio)
+      # A difference, because a quotient is large and means nothing while every replica is nearly idle.
+      - record: model:kvgauge_saturation:imbalance
+        expr: model:kvgauge_saturation:max - model:kvgauge_saturation:ratio
+      - record: model:kvgauge_saturated_replicas:sum
+        expr: sum by (cluster, namespace, job, model, role) (pod:kvgauge_saturated:max)
+      - record: model:kvgauge_bottleneck_replicas:sum
+        expr: sum by (cluster, namespace, job, model, role, cause) (pod:kvgauge_bottleneck:max)
+      - record: model:kvgauge_queue_delay_seconds:max
+        expr: max by (cluster, namespace, job, model, role) (pod:kvgauge_queue_delay_seconds:max)
+      - record: model:kvgauge_requests_running:sum
+        expr: sum by (cluster, namespace, job, model, role) (pod:kvgauge_requests_running:sum)
+      - record: model:kvgauge_requests_waiting:sum
+        expr: sum by (cluster, namespace, job, model, role) (pod:kvgauge_requests_waiting:sum)
+      - record: model:kvgauge_requests_rejected:rate2m
+        expr: sum by (cluster, namespace, job, model, role) (rate(kvgauge_requests_rejected_total[2m]))
+
+  - name: kvgauge-headroom
+    interval: 15s
+    rules:
+      - record: pod:kvgauge_headroom_tokens:sum
+        expr: sum without (target, rank) (kvgauge_headroom_tokens and kvgauge_kv_capacity_tokens)
+      - record: pod:kvgauge_kv_capacity_tokens:sum
+        expr: sum without (target, rank) (kvgauge_kv_capacity_tokens and kvgauge_headroom_tokens)
+      # Pools of unknown size cannot be weighted. If there is one, the tightest pool stands for all: a lower bound.
+      - record: pod:kvgauge_headroom:ratio
+        expr: |
+          (
+            pod:kvgauge_headroom_tokens:sum / (pod:kvgauge_kv_capacity_tokens:sum > 0)
+            unless ignoring (target, rank) (kvgauge_headroom_ratio unless kvgauge_headroom_tokens)
+          )
+          or min without (target, rank) (kvgauge_headroom_ratio)
+      - record: pod:kvgauge_preemptions:rate2m
+        expr: sum without (target, rank) (rate(kvgauge_preemptions_total[2m]))
+
+      - record: model:kvgauge_headroom_tokens:sum
+        expr: sum by (cluster, namespace, job, model, role) (pod:kvgauge_headroom_tokens:sum)
+      - record: model:kvgauge_kv_capacity_tokens:sum
+        expr: sum by (cluster, namespace, job, model, role) (pod:kvgauge_kv_capacity_tokens:sum)
+      - record: model:kvgauge_headroom:min
+        expr: min by (cluster, namespace, job, model, role) (kvgauge_headroom_ratio)
+      - record: model:kvgauge_headroom:ratio
+        expr: |
+          (
+            model:kvgauge_headroom_tokens:sum / (model:kvgauge_kv_capacity_tokens:sum > 0)
+            unless on (cluster, namespace, job, model, role) (kvgauge_headroom_ratio unless kvgauge_headroom_tokens)
+          )
+          or model:kvgauge_headroom:min
+      - record: model:kvgauge_preemptions:rate2m
+        expr: sum by (cluster, namespace, job, model, role) (pod:kvgauge_preemptions:rate2m)
+
+  - name: kvgauge-cache
+    interval: 15s
+    rules:
+      - record: pod:kvgauge_prefix_hit_tokens:rate2m
+        expr: sum without (target, rank) (rate(kvgauge_prefix_hit_tokens_total[2m]))
+      # Lookups whose hits are unknown would pass for misses.
+      - record: pod:kvgauge_prefix_query_tokens:rate2m
+        expr: |
+          sum without (target, rank) (rate(kvgauge_prefix_query_tokens_total[2m]))
+          and ignoring (tier) pod:kvgauge_prefix_hit_tokens:rate2m
+      - record: pod:kvgauge_prefix_hit:ratio_rate2m
+        expr: sum without (tier) (pod:kvgauge_prefix_hit_tokens:rate2m) / (pod:kvgauge_prefix_query_tokens:rate2m > 0)
+      - record: pod:kvgauge_prompt_tokens:rate2m
+        expr: sum without (target, rank) (rate(kvgauge_prompt_tokens_total[2m]))
+      - record: pod:kvgauge_generation_tokens:rate2m
+        expr: sum without (target, rank) (rate(kvgauge_generation_tokens_total[2m]))
+
+      - record: model:kvgauge_prefix_hit_tokens:rate2m
+        expr: sum by (cluster, namespace, job, model, role, tier) (pod:kvgauge_prefix_hit_tokens:rate2m)
+      - record: model:kvgauge_prefix_query_tokens:rate2m
+        expr: sum by (cluster, namespace, job, model, role) (pod:kvgauge_prefix_query_tokens:rate2m)
+      - record: model:kvgauge_prefix_hit_by_tier:ratio_rate2m
+        expr: |
+          model:kvgauge_prefix_hit_tokens:rate2m
+          / ignoring (tier) group_left () (model:kvgauge_prefix_query_tokens:rate2m > 0)
+      - record: model:kvgauge_prefix_hit:ratio_rate2m
+        expr: sum without (tier) (model:kvgauge_prefix_hit_by_tier:ratio_rate2m)
+      - record: model:kvgauge_prompt_tokens:rate2m
+        expr: sum by (cluster, namespace, job, model, role) (pod:kvgauge_prompt_tokens:rate2m)
+      - record: model:kvgauge_generation_tokens:rate2m
+        expr: sum by (cluster, namespace, job, model, role) (pod:kvgauge_generation_tokens:rate2m)
+
+      # Tokens evicted over the tokens that the pools hold.
+      - record: model:kvgauge_eviction:ratio
+        expr: |
+          sum by (cluster, namespace, job, model, role) (kvgauge_eviction_ratio * kvgauge_kv_capacity_tokens)
+          / sum by (cluster, namespace, job, model, role) (kvgauge_kv_capacity_tokens > 0 and kvgauge_eviction_ratio)
+      # Each rank weighs as much as it could have done: its load, up to its limit. Idle ranks cannot hide a struggling one.
+      - record: model:kvgauge_throughput:ratio
+        expr: |
+          sum by (cluster, namespace, job, model, role) (kvgauge_throughput_ratio * clamp_max(kvgauge_saturation_ratio, 1))
+          / sum by (cluster, namespace, job, model, role) (
+            clamp_max(kvgauge_saturation_ratio > 0, 1) and kvgauge_throughput_ratio
+          )
+      - record: model:kvgauge_recompute:ratio
+        expr: |
+          sum by (cluster, namespace, job, model, role) (kvgauge_recompute_ratio * clamp_max(kvgauge_saturation_ratio, 1))
+          / sum by (cluster, namespace, job, model, role) (
+            clamp_max(kvgauge_saturation_ratio > 0, 1) and kvgauge_recompute_ratio
+          )
+      - record: model:kvgauge_cache_efficiency:ratio
+        expr: model:kvgauge_prefix_hit:ratio_rate2m * (1 - model:kvgauge_eviction:ratio) * model:kvgauge_throughput:ratio
+
+  # Engines, and versions of one engine, have different buckets, so these results also keep engine and version.
+  # ">= 0" drops the NaN of an idle model.
+  - name: kvgauge-first-token
+    interval: 15s
+    rules:
+      - record: model_engine:kvgauge_time_to_first_token_seconds_bucket:rate2m
+        expr: |
+          sum by (cluster, namespace, job, model, role, engine, version, le) (
+            rate(kvgauge_time_to_first_token_seconds_bucket[2m])
+            * on (cluster, namespace, job, instance, target) group_left (engine, version)
+            topk by (cluster, namespace, job, instance, target) (1, kvgauge_engine_info)
+          )
+      - record: model_engine:kvgauge_time_to_first_token_seconds:p50
+        expr: histogram_quantile(0.5, model_engine:kvgauge_time_to_first_token_seconds_bucket:rate2m) >= 0
+      - record: model_engine:kvgauge_time_to_first_token_seconds:p95
+        expr: histogram_quantile(0.95, model_engine:kvgauge_time_to_first_token_seconds_bucket:rate2m) >= 0
+
+  - name: kvgauge-inter-token
+    interval: 15s
+    rules:
+      - record: model_engine:kvgauge_inter_token_latency_seconds_bucket:rate2m
+        expr: |
+          sum by (cluster, namespace, job, model, role, engine, version, le) (
+            rate(kvgauge_inter_token_latency_seconds_bucket[2m])
+            * on (cluster, namespace, job, instance, target) group_left (engine, version)
+            topk by (cluster, namespace, job, instance, target) (1, kvgauge_engine_info)
+          )
+      - record: model_engine:kvgauge_inter_token_latency_seconds:p50
+        expr: histogram_quantile(0.5, model_engine:kvgauge_inter_token_latency_seconds_bucket:rate2m) >= 0
+      - record: model_engine:kvgauge_inter_token_latency_seconds:p95
+        expr: histogram_quantile(0.95, model_engine:kvgauge_inter_token_latency_seconds_bucket:rate2m) >= 0
