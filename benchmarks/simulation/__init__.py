@@ -1,0 +1,6 @@
+"""A seeded discrete-event model of vLLM 0.36 that writes recordings. See docs/simulation.md.
+
+workload --> server --> scheduler --> pool      machines: what a step costs, and the limits
+               |
+             metrics --> recording              scenarios: the sweep; validation: model against real runs
+"""

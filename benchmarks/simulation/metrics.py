@@ -1,0 +1,163 @@
+"""vLLM 0.36's metrics: when each one moves, and the page that shows them."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from itertools import accumulate
+
+from benchmarks.simulation.machines import Machine
+from benchmarks.simulation.scheduler import Scheduler
+from benchmarks.simulation.workload import Request
+
+EPOCH = 1_800_000_000  # the wall clock at time 0
+RENDER_SECONDS = 0.0005
+
+# fmt: off
+FIRST_TOKEN_BOUNDS = (
+    0.001, 0.005, 0.01, 0.02, 0.04, 0.06, 0.08, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10, 20, 40, 80, 160, 640, 2560,
+)
+INTER_TOKEN_BOUNDS = (0.01, 0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.75, 1, 2.5, 5, 7.5, 10, 20, 40, 80)
+QUEUE_BOUNDS = (0.3, 0.5, 0.8, 1, 1.5, 2, 2.5, 5, 10, 15, 20, 30, 40, 50, 60, 120, 240, 480, 960, 1920, 7680)
+# fmt: on
+
+
+class Histogram:
+    def __init__(self, bounds: tuple[float, ...] = ()) -> None:
+        self.bounds = bounds
+        self.counts = [0] * (len(bounds) + 1)
+        self.sum = 0.0
+
+    def observe(self, value: float, times: int = 1) -> None:
+        self.counts[bisect_left(self.bounds, value)] += times
+        self.sum += value * times
+
+
+# A family's name, type, and values by their extra label.
+Family = tuple[str, str, dict[str, float | Histogram]]
+
+
+class RankMetrics:
+    def __init__(self) -> None:
+        self.running = self.waiting = self.queries = self.hits = self.preemptions = 0
+        self.prompt = self.cached = self.generated = self.finished = 0
+        self.usage = 0.0
+        self.first_token = Histogram(FIRST_TOKEN_BOUNDS)
+        self.inter_token = Histogram(INTER_TOKEN_BOUNDS)
+        self.iteration = Histogram()
+        self.at_finish = {
+            "request_prompt_tokens": Histogram(),
+            "request_generation_tokens": Histogram(),
+            "request_prefill_kv_computed_tokens": Histogram(),
+            "request_num_preemptions": Histogram(),
+            "e2e_request_latency_seconds": Histogram(),
+            "request_queue_time_seconds": Histogram(QUEUE_BOUNDS),
+            "request_prefill_time_seconds": Histogram(),
+            "request_decode_time_seconds": Histogram(),
+            "request_inference_time_seconds": Histogram(),
+        }
+
+    def record_step(self, scheduler: Scheduler, computed: int, generated: int) -> None:
+        """Every step reports the scheduler. Only one that yields a token is an iteration, with whole prompts in it."""
+        self.running, self.waiting, self.usage = scheduler.running, len(scheduler.waiting), scheduler.pool.usage
+        self.queries, self.hits, self.preemptions = scheduler.queries, scheduler.hits, scheduler.preemptions
+        if generated:
+            self.generated += generated
+            self.iteration.observe(computed + generated)
+
+    def record_first_token(self, request: Request) -> None:
+        self.prompt += request.prompt
+        self.cached += request.cached
+        self.first_token.observe(request.first_token - request.send)
+
+    def record_finish(self, request: Request) -> None:
+        self.finished += 1
+        for name, value in {
+            "request_prompt_tokens": request.prompt,
+            "request_generation_tokens": request.output,
+            "request_prefill_kv_computed_tokens": request.prompt - request.cached,
+            "request_num_preemptions": request.preemptions,
+            "e2e_request_latency_seconds": request.end - request.send,
+            "request_queue_time_seconds": request.scheduled - request.queued,
+            "request_prefill_time_seconds": request.first_token - request.scheduled,
+            "request_decode_time_seconds": request.end - request.first_token,
+            "request_inference_time_seconds": request.end - request.scheduled,
+        }.items():
+            self.at_finish[name].observe(value)
+
+    def families(self) -> Iterator[Family]:
+        yield "num_requests_running", "gauge", {"": self.running}
+        yield "num_requests_waiting", "gauge", {"": self.waiting}
+        yield "num_requests_waiting_by_reason", "gauge", _by("reason", capacity=self.waiting, deferred=0)
+        yield "engine_sleep_state", "gauge", _by("sleep_state", awake=1, weights_offloaded=0, discard_all=0)
+        yield "kv_cache_usage_perc", "gauge", {"": self.usage}
+        yield "prefix_cache_queries_total", "counter", {"": self.queries}
+        yield "prefix_cache_hits_total", "counter", {"": self.hits}
+        yield "external_prefix_cache_queries_total", "counter", {"": 0}
+        yield "external_prefix_cache_hits_total", "counter", {"": 0}
+        yield "num_preemptions_total", "counter", {"": self.preemptions}
+        yield "prompt_tokens_total", "counter", {"": self.prompt}
+        computed = self.prompt - self.cached
+        sources = _by("source", local_compute=computed, local_cache_hit=self.cached, external_kv_transfer=0)
+        yield "prompt_tokens_by_source_total", "counter", sources
+        yield "prompt_tokens_cached_total", "counter", {"": self.cached}
+        tiers = _by("source", device=self.hits, host=0, p2p=0, disk=0, external_unspecified=0)
+        yield "prompt_tokens_cached_by_source_total", "counter", tiers
+        yield "generation_tokens_total", "counter", {"": self.generated}
+        yield "request_success_total", "counter", _by("finished_reason", stop=0, length=self.finished, abort=0, error=0)
+        yield "iteration_tokens_total", "histogram", {"": self.iteration}
+        yield "time_to_first_token_seconds", "histogram", {"": self.first_token}
+        yield "inter_token_latency_seconds", "histogram", {"": self.inter_token}
+        for name, histogram in self.at_finish.items():
+            yield name, "histogram", {"": histogram}
+
+
+def render_page(machine: Machine, ranks: list[RankMetrics], started: float, accepted: int, refused: int) -> str:
+    model = f'model_name="{machine.model}"'
+    lines = ["# TYPE process_start_time_seconds gauge", f"process_start_time_seconds {float(EPOCH + started)}"]
+
+    def add(name: str, kind: str, series: dict[str, float | Histogram]) -> None:
+        lines.append(f"# TYPE vllm:{name} {kind}")
+        for labels, value in series.items():
+            lines.extend(_samples(f"vllm:{name}", labels, value))
+
+    for family in zip(*(rank.families() for rank in ranks), strict=True):
+        name, kind, _ = family[0]
+        each_rank = enumerate(values for _, _, values in family)
+        add(name, kind, {f'engine="{n}",{model}{extra}': v for n, values in each_rank for extra, v in values.items()})
+
+    refusals = _by("reason", max_num_queued_reqs=refused, max_num_queued_tokens=0)
+    add("admission_rejections_total", "counter", {model + reason: count for reason, count in refusals.items()})
+    add("cache_config_info", "gauge", {_cache_config(machine, rank): 1 for rank in range(machine.ranks)})
+    if accepted:  # vLLM refuses before it renders, and has no such series until the first request
+        rendered = Histogram()
+        rendered.observe(RENDER_SECONDS, accepted)
+        add("request_render_duration_seconds", "histogram", {f'{model},request_type="completion"': rendered})
+    return "\n".join(lines) + "\n"
+
+
+def _by(label: str, **values: float) -> dict[str, float | Histogram]:
+    return {f',{label}="{name}"': value for name, value in values.items()}
+
+
+def _samples(name: str, labels: str, value: float | Histogram) -> Iterator[str]:
+    if not isinstance(value, Histogram):
+        yield f"{name}{{{labels}}} {float(value)}"
+        return
+    for bound, count in zip([*map(float, value.bounds), "+Inf"], accumulate(value.counts), strict=True):
+        yield f'{name}_bucket{{{labels},le="{bound}"}} {count}.0'
+    yield f"{name}_count{{{labels}}} {count}.0"
+    yield f"{name}_sum{{{labels}}} {value.sum}"
+
+
+def _cache_config(machine: Machine, rank: int) -> str:
+    labels = {
+        "block_size": machine.block_size,
+        "cache_dtype": "auto",
+        "enable_prefix_caching": True,
+        "engine": rank,
+        "is_attention_free": False,
+        "kv_cache_size_tokens": machine.pool_tokens,
+        "mamba_block_size": None,
+        "num_gpu_blocks": machine.ranks * machine.pool_tokens // machine.block_size,  # each rank repeats the sum
+        "sliding_window": None,
+    }
+    return ",".join(f'{name}="{value}"' for name, value in labels.items())
