@@ -33,6 +33,7 @@ def test_every_token_and_block_is_accounted_for(random, batches, prefix, budget)
     server = serve(machine, *requests)
     for second in range(5, 15):
         assert 0 <= read(server, second, "kv_cache_usage_perc")[0] <= 1
+    server.run_until(1e6)
     prompts, outputs = sum(r.prompt for r in requests), sum(r.output for r in requests)
     cached = sum(r.cached for r in requests)
     expected = {
