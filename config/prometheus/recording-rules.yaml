@@ -57,6 +57,40 @@ groups:
       - record: model:kvgauge_requests_rejected:rate2m
         expr: sum by (cluster, namespace, job, model, role) (rate(kvgauge_requests_rejected_total[2m]))
 
+      # 1 while the model as a whole delays or refuses requests: it has a saturated replica and more work than all its
+      # replicas can do, or more than one replica, and more than a fifth of them, are saturated.
+      - record: model:kvgauge_harmed:bool
+        expr: |
+          sgn(
+            model:kvgauge_saturated_replicas:sum and model:kvgauge_saturation:ratio >= 1
+            or (model:kvgauge_saturated_replicas:sum > 1) > model:kvgauge_replicas:count / 5
+            or model:kvgauge_saturated_replicas:sum * 0
+          )
+
+  - name: kvgauge-health
+    interval: 15s
+    rules:
+      # A sidecar names no model while its engine is down, so this rule reads its own past to remember which it was.
+      - record: pod:kvgauge_serving:bool
+        expr: |
+          group without (target, rank) (kvgauge_saturated or kvgauge_engine_sleeping)
+          or (
+            last_over_time(pod:kvgauge_serving:bool[5m]) * 0
+            and ignoring (model, role) (max without (target) (kvgauge_engine_up) == 0)
+          )
+      # Counts only replicas at work, because several engines publish some series only once they have had requests.
+      - record: model_engine:kvgauge_signal_quality:count
+        expr: |
+          count by (cluster, namespace, job, model, role, engine, signal, quality) (
+            kvgauge_signal_quality
+            * on (cluster, namespace, job, instance, target) group_left (engine)
+            topk by (cluster, namespace, job, instance, target) (1, kvgauge_engine_info)
+            * on (cluster, namespace, job, instance, target) group_left (model, role)
+            topk by (cluster, namespace, job, instance, target) (
+              1, rate(kvgauge_prompt_tokens_total[2m]) > 0 or kvgauge_requests_running > 0
+            )
+          )
+
   - name: kvgauge-headroom
     interval: 15s
     rules:
@@ -122,6 +156,16 @@ groups:
         expr: sum by (cluster, namespace, job, model, role) (pod:kvgauge_prompt_tokens:rate2m)
       - record: model:kvgauge_generation_tokens:rate2m
         expr: sum by (cluster, namespace, job, model, role) (pod:kvgauge_generation_tokens:rate2m)
+      # The hit rate of the last ten minutes, and that of the six hours before once they hold an hour of traffic.
+      - record: model:kvgauge_prefix_hit:ratio_rate10m
+        expr: |
+          sum without (tier) (sum_over_time(model:kvgauge_prefix_hit_tokens:rate2m[10m]))
+          / (sum_over_time(model:kvgauge_prefix_query_tokens:rate2m[10m]) > 0)
+      - record: model:kvgauge_prefix_hit:ratio_rate6h
+        expr: |
+          sum without (tier) (sum_over_time(model:kvgauge_prefix_hit_tokens:rate2m[6h] offset 10m))
+          / (sum_over_time(model:kvgauge_prefix_query_tokens:rate2m[6h] offset 10m) > 0)
+          and count_over_time(model:kvgauge_prefix_hit:ratio_rate2m[6h:1m] offset 10m) >= 60
 
       # Tokens evicted over the tokens that the pools hold.
       - record: model:kvgauge_eviction:ratio

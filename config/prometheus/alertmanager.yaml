@@ -1,0 +1,55 @@
+# A complete Alertmanager configuration in which one incident pages once.
+# Give the receivers your integrations, or copy the kvgauge route and the inhibition rules into your own file.
+route:
+  receiver: ignore
+  routes:
+    - matchers: [alertname =~ "KVGauge.+"]
+      receiver: ignore
+      # Not by pod, role or alert: trouble in a model spreads over its pods, and between prefill and decode.
+      group_by: [cluster, namespace, job, model, severity]
+      group_wait: 10s
+      group_interval: 5m
+      repeat_interval: 4h
+      routes:
+        - matchers: [severity = "critical"]
+          receiver: page
+        - matchers: [severity = "warning"]
+          receiver: ticket
+
+receivers:
+  - name: page
+  - name: ticket
+  - name: ignore
+
+inhibit_rules:
+  # A stalled replica pushes its load onto the others, and is down once it has been restarted.
+  - source_matchers: [alertname = "KVGaugeEngineStalled"]
+    target_matchers: [alertname =~ "KVGauge(ModelOverloaded|ModelDown)"]
+    equal: [cluster, namespace, job, model]
+
+  # An overloaded model whose replicas then crash is still one incident.
+  - source_matchers: [alertname = "KVGaugeModelOverloaded"]
+    target_matchers: [alertname = "KVGaugeModelDown"]
+    equal: [cluster, namespace, job, model]
+
+  # Whoever was paged for a model needs no list of its symptoms.
+  - source_matchers: [alertname =~ "KVGauge.+", severity = "critical"]
+    target_matchers:
+      - alertname =~ "KVGauge(PodSaturated|ModelNearLimit|ModelLoadHigh|HotReplica|PoolRunningOut|EvictionStorm|HitRateDropped|Framework.+)"
+      - severity =~ "warning|info"
+    equal: [cluster, namespace, job, model]
+
+  # The worst news about a pod stands for the rest.
+  - source_matchers: [alertname = "KVGaugeEngineStalled"]
+    target_matchers: [alertname =~ "KVGaugeEngine(Down|Flapping)"]
+    equal: [cluster, namespace, job, instance]
+  - source_matchers: [alertname = "KVGaugeEngineFlapping"]
+    target_matchers: [alertname = "KVGaugeEngineDown"]
+    equal: [cluster, namespace, job, instance, target]
+  - source_matchers: [alertname = "KVGaugePodSaturated"]
+    target_matchers: [alertname =~ "KVGauge(HotReplica|PoolRunningOut)"]
+    equal: [cluster, namespace, job, instance, model]
+
+  - source_matchers: [alertname = "KVGaugeModelNearLimit"]
+    target_matchers: [alertname = "KVGaugeModelLoadHigh"]
+    equal: [cluster, namespace, job, model, role]
