@@ -1,0 +1,1 @@
+"""Capacity planning: from a model and a load to memory and replicas."""

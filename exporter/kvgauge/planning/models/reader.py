@@ -1,0 +1,82 @@
+"""Reads a config into an Architecture, or refuses it."""
+
+import re
+from typing import Any
+
+from kvgauge.planning.models.architecture import Architecture, Attention, AttentionLayer
+from kvgauge.planning.models.attention import KV_HEADS, QUERY_HEADS, attention_layers
+from kvgauge.planning.models.config import Config, ConfigError, Name
+from kvgauge.planning.models.families import KNOWN, REFUSED, REFUSED_KEYS, SUSPECT_KEY
+from kvgauge.planning.models.layout import Kind, layer_kinds
+from kvgauge.planning.models.state import state_bytes
+
+_MAX_CONTEXT = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
+# Keys that look suspect, and say nothing that a list of layer types or the shape of the heads has not said.
+_HARMLESS = {"cache_implementation", "index_n_heads", "max_window_layers", "mlp_layer_types", "sliding_window_pattern"}
+
+
+def read_architecture(document: dict[str, Any]) -> Architecture:
+    config = Config(document)
+    _refuse_other_designs(config)
+    notes: list[str] = []
+    kinds = layer_kinds(config, notes)
+    attention = attention_layers(config, kinds)
+    if not attention:
+        raise ConfigError("it has no attention layers, so no KV cache that grows with the context")
+    state_layers = kinds.count(Kind.STATE) + kinds.count(Kind.FULL_AND_STATE)
+    layer_bytes = state_bytes(config) if state_layers else 0
+    if not KNOWN.fullmatch(config.family):
+        _require_plain(config, attention)
+        if config.family:
+            notes.append(
+                f"kvgauge does not know the family {config.family!r}, and has read its config by the usual keys. "
+                "Check the result against the pool size that the engine logs."
+            )
+    return Architecture(
+        name=config.family or "model",
+        attention=attention,
+        query_heads=config.size(*QUERY_HEADS),
+        state_layers=state_layers,
+        state_bytes=None if layer_bytes is None else layer_bytes * state_layers,
+        kv_dtype=_kv_dtype(config, notes),
+        max_context=config.size(*_MAX_CONTEXT),
+        notes=tuple(notes),
+    )
+
+
+def _refuse_other_designs(config: Config) -> None:
+    if config.flag("is_encoder_decoder"):
+        raise ConfigError("it is an encoder-decoder model, whose cross-attention cache kvgauge does not model")
+    for families, reason in REFUSED.items():
+        if re.fullmatch(families, config.family):
+            raise ConfigError(f"{config.family} {reason}")
+    masked = any(name.endswith("ForMaskedLM") for name in config.get("architectures", list[str]) or ())
+    if masked or config.values.get("use_bidirectional_attention") in (True, "all"):
+        raise ConfigError("it is an encoder, which keeps no KV cache between steps")
+    for key in REFUSED_KEYS:
+        if config.values.get(key):
+            raise ConfigError(f"kvgauge does not model what {key} does to the cache")
+
+
+def _require_plain(config: Config, attention: tuple[AttentionLayer, ...]) -> None:
+    """An unknown family passes only if it declares a KV cache and has no key that might change it."""
+    unknown = f"kvgauge does not know the family {config.family!r}" if config.family else "it gives no model_type"
+    if config.family and isinstance(attention[0], Attention) and not config.size(*KV_HEADS):
+        raise ConfigError(f"{unknown}, and the config gives no num_key_value_heads")
+    for key, value in config.values.items():
+        if value and key not in config.read | _HARMLESS and SUSPECT_KEY.search(key):
+            raise ConfigError(f"{unknown}, and {key[:40]!r} may change the size of its cache")
+
+
+def _kv_dtype(config: Config, notes: list[str]) -> str:
+    """What an engine on a GPU picks for `auto`."""
+    for prefix in ("quantization_config", "quantization_config.quantization"):
+        bits = config.size(f"{prefix}.kv_cache_scheme.num_bits") or 0
+        algorithm = config.get(f"{prefix}.kv_cache_quant_algo", Name) or ""
+        if dtype := {8: "fp8", 4: "nvfp4"}.get(bits) or {"fp8": "fp8", "nvfp4": "nvfp4"}.get(algorithm.lower()):
+            notes.append(f"The checkpoint asks for a KV cache in {dtype}; --kv-dtype overrides that.")
+            return dtype
+    stored = (config.get("dtype", Name) or config.get("torch_dtype", Name) or "").lower().removeprefix("torch.")
+    if stored == "float32":
+        notes.append("Engines serve a float32 checkpoint in 16 bits. If yours does not, pass --kv-dtype float32.")
+    return "float16" if stored == "float16" else "bfloat16"
