@@ -8,7 +8,8 @@ command -v promtool >/dev/null || {
 }
 
 bin=$PWD/.tools/bin
-[[ -x $bin/amtool ]] && exit
+templates=/usr/share/prometheus/alertmanager # Debian's Alertmanager does not start without them, at this path.
+[[ -x $bin/amtool && -d $templates ]] && exit
 
 # sid gets a source list and indexes of its own, so the system never sees its packages.
 scratch=$(mktemp -d)
@@ -24,6 +25,7 @@ apt-get "${sid[@]}" update
 apt-get "${sid[@]}" download prometheus promtool prometheus-alertmanager
 for package in *.deb; do dpkg -x "$package" root; done
 
+install -D -m 644 -t $templates root$templates/*.tmpl
 install -D root/usr/bin/prometheus "$bin/prometheus3"
 install root/usr/bin/promtool "$bin/promtool3"
 install root/usr/bin/prometheus-alertmanager "$bin/alertmanager"

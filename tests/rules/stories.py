@@ -1,0 +1,117 @@
+"""What can happen to a model, and the alerts that it must raise: {alert: (silent until minute, firing at minute)}.
+
+Any alert that a story does not name must stay silent throughout.
+"""
+
+from typing import NamedTuple
+
+from tests.rules.promtool import pod
+
+
+class Story(NamedTuple):
+    pods: list
+    alerts: dict = {}  # noqa: RUF012
+
+
+OVERLOADED = {"load": 1.5, "cause": "prefill", "waiting": 20}
+STALLED = {"load": 3, "cause": "stall", "waiting": 2, "prompt_rate": 0}
+WELL = {"phase": "serving", "load": 0.5, "cause": None, "waiting": 0, "prompt_rate": 1000}
+DOWN, GONE = {"phase": "down"}, {"phase": "gone"}
+
+
+def every(period, length, bad, good=WELL):
+    """From minute 2 on, `bad` holds for `length` minutes of each period."""
+    starts = [2 + turn * period for turn in range(int(30 / period))]
+    return [change for start in starts for change in ((start, bad), (start + length, good))]
+
+
+def replacement(minute, **state):
+    """A new pod: scheduled, then loading for five minutes, then serving from a cold cache."""
+    return pod(
+        (minute, {"phase": "silent"}),
+        (minute + 3, {"phase": "loading"}),
+        (minute + 8, {"phase": "serving", "warming": True, "hit_rate": 0.1}),
+        (minute + 10, {"warming": False, "hit_rate": 0.8}),
+        phase="gone",
+        **state,
+    )
+
+
+SHORT_MINUTES = 25
+SHORT = {
+    "stall": Story([pod((2, STALLED), (4, WELL)), pod(), pod()], {"EngineStalled": (1.9, 2.5)}),
+    "one saturated pod among healthy ones": Story(
+        [pod((2, OVERLOADED), (11, WELL)), pod(), pod()], {"PodSaturated": (1.9, 2.5)}
+    ),
+    "overload that outlasts the autoscaler": Story(
+        [pod((2, OVERLOADED), (9, WELL))] * 2, {"PodSaturated": (1.9, 2.5), "ModelOverloaded": (7, 7.75)}
+    ),
+    "overload that the autoscaler ends": Story(
+        [pod((2, OVERLOADED), (6.5, WELL)), pod((3, {"phase": "loading"}), (6, WELL), phase="gone")],
+        {"PodSaturated": (1.9, 2.5)},
+    ),
+    "overload whose cause moves, with lulls": Story(
+        [pod((2, OVERLOADED), (4, WELL), (4.25, OVERLOADED | {"cause": "slots"}), (9, WELL))],
+        {"PodSaturated": (1.9, 2.5), "ModelOverloaded": (7, 7.75)},
+    ),
+    "half of the replicas saturated while the rest idle": Story(
+        [pod((2, OVERLOADED), (9, WELL))] * 2 + [pod(load=0.1)] * 2,
+        {"PodSaturated": (1.9, 2.5), "ModelOverloaded": (7, 7.75)},
+    ),
+    "a spike every few minutes": Story([pod(*every(3, 0.5, OVERLOADED))], {"PodSaturated": (1.9, 2.5)}),
+    "near the limit": Story(
+        [pod((2, {"load": 0.95, "waiting": 1}))] * 2, {"ModelLoadHigh": (12, 14), "ModelNearLimit": (17, 19.5)}
+    ),
+    "near the limit for a while": Story([pod((2, {"load": 0.95, "waiting": 1}), (11, WELL))]),
+    "busy healthy pool": Story([pod(headroom=0.07, load=0.8)] * 2),
+    "full pool with no queue": Story([pod(headroom=0.07, load=0.93)] * 2, {"ModelLoadHigh": (9.5, 10.5)}),
+    "hot replica": Story([pod((2, {"load": 0.95})), pod(load=0.3), pod(load=0.3)], {"HotReplica": (12, 14.5)}),
+    "uneven but light load": Story([pod(load=0.6), pod(load=0.05)]),
+    "pool that keeps preempting": Story([pod((2, {"preemption_rate": 0.1}))], {"PoolRunningOut": (11.5, 12.75)}),
+    "pool that keeps queueing": Story(
+        [pod(*every(2, 0.5, {"cause": "kv", "load": 1})), pod(), pod()],
+        {"PodSaturated": (1.9, 2.5), "PoolRunningOut": (11.5, 12.75)},
+    ),
+    "one spell of preemptions": Story([pod((2, {"preemption_rate": 1}), (5, {"preemption_rate": 0}))]),
+    "eviction storm": Story([pod((2, {"storm": True}), (4, {"storm": False}))], {"EvictionStorm": (2.25, 2.75)}),
+    "evictions in a cold cache": Story([pod(storm=True, warming=True, hit_rate=0.1)]),
+    "one dead engine": Story([pod((2, DOWN)), pod()], {"EngineDown": (3.5, 4.25)}),
+    "every engine dead": Story([pod((2, DOWN))] * 2, {"EngineDown": (3.5, 4.25), "ModelDown": (6.5, 7.25)}),
+    "every engine dead, and a scrape missed": Story(
+        [pod((2, DOWN), (3, {"phase": "silent"}), (3.5, DOWN))], {"EngineDown": (5, 5.75), "ModelDown": (8, 8.75)}
+    ),
+    "one quick restart": Story([pod((2, DOWN), (3, WELL))]),
+    "crash loop": Story([pod(*every(4, 1, DOWN))], {"EngineFlapping": (9.5, 10.25)}),
+    "silent sidecar": Story([pod((2, {"phase": "silent"}))], {"SidecarSilent": (3.5, 4.25)}),
+    "rollout": Story([pod((11, DOWN), (12, GONE)), pod((21, DOWN), (22, GONE)), replacement(2), replacement(12)]),
+    "scale-down": Story([pod((2, DOWN), (3, {"phase": "silent"}), (3.5, GONE)), pod()]),
+    "scale to zero": Story([pod((2, DOWN), (3, GONE))]),
+    "model still loading": Story([pod(phase="loading")]),
+    "sleeping engine": Story([pod((2, {"phase": "asleep"}))]),
+    "idle": Story([pod(load=0, prompt_rate=0)]),
+    "upgrade that loses a signal": Story(
+        [pod((3, GONE)), pod((2, WELL), phase="gone", absent="headroom")], {"SignalLost": (16.5, 18)}
+    ),
+    "signal that the engine never gave": Story([pod(engine="llama.cpp", absent="headroom"), pod()]),
+    "new pod that has had no request": Story([pod(), pod(load=0, prompt_rate=0, absent="hit_rate")]),
+}
+
+# These need kube-state-metrics.
+KUBERNETES = {
+    "slow shutdown": Story([pod((2, DOWN | {"terminating": True}), (12, {"phase": "silent"}), (16, GONE))]),
+}
+
+LONG_MINUTES = 115
+LONG = {
+    "hit rate falls": Story([pod((80, {"hit_rate": 0.3}))], {"HitRateDropped": (95, 102)}),
+    "hit rate dips": Story([pod((80, {"hit_rate": 0.1}), (86, {"hit_rate": 0.8}))]),
+    "hit rate falls a little": Story([pod((80, {"hit_rate": 0.65}))]),
+    "hit rate falls with no past to speak of": Story([pod((15, {"hit_rate": 0.1}))]),
+    "hit rate falls on a trickle": Story([pod((80, {"hit_rate": 0.1, "prompt_rate": 5}))]),
+    "cold cache": Story([pod((80, {"hit_rate": 0.1, "warming": True}))]),
+    "uncacheable workload": Story([pod((80, {"hit_rate": 0}), hit_rate=0.05)]),
+    "engine never seen": Story([pod(phase="loading")], {"EngineNeverSeen": (59, 61)}),
+    "sidecar never seen": Story([pod(phase="silent")], {"SidecarSilent": (59, 63)}),
+    "sidecar silent for hours": Story([pod((2, {"phase": "silent"}))], {"SidecarSilent": (3, 115)}),
+    "engines dead for hours": Story([pod((2, DOWN))], {"EngineDown": (3, 115), "ModelDown": (6, 115)}),
+}

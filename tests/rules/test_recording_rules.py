@@ -1,0 +1,151 @@
+import pytest
+
+from tests.rules import promtool
+from tests.support.prometheus import RULES, series
+
+pytestmark = pytest.mark.parametrize("major", [2, 3])
+
+MODEL = {"job": "kvgauge", "model": "llama", "role": "unified"}
+
+
+def rank(instance, number=0, **values):
+    """One rank's series. A key may carry more labels, as in `bottleneck/cause=kv`; a counter's value is its rate."""
+    inputs = {}
+    for key, value in values.items():
+        name, *pairs = key.split("/")
+        labels = MODEL | {"instance": instance, "target": "engine", "rank": str(number)}
+        if name == "pod_saturation_ratio":
+            labels |= {"target": "", "rank": ""}
+        elif name == "engine_info":
+            labels |= {"model": "", "role": "", "rank": ""}
+        labels |= dict(pair.split("=") for pair in pairs)
+        counter = name.endswith(("_total", "_bucket"))
+        inputs[series(f"kvgauge_{name}", labels)] = f"0+{value * 30}x8" if counter else f"{value}x8"
+    return inputs
+
+
+def check(major, inputs, expected):
+    """`expected` maps a selector to its only value, or to None where it must be absent."""
+    checks = []
+    for selector, value in expected.items():
+        samples = [] if value is None else [({}, 1)]
+        checks.append(promtool.expect(f"count({selector})", 240, samples))
+        checks.append(promtool.expect(f"count(abs({selector} - {value or 0}) < 1e-9)", 240, samples))
+    promtool.run(major, inputs, checks, interval=30, every=30, rule_files=[RULES / "recording-rules.yaml"])
+
+
+def test_load_is_counted_in_replicas(major):
+    inputs = (
+        rank("a", pod_saturation_ratio=1.5, saturated=1, requests_waiting=7, **{"bottleneck/cause=kv": 1})
+        | rank("a", 1, saturated=1, requests_waiting=3, **{"bottleneck/cause=kv": 1})
+        | rank("b", pod_saturation_ratio=0.3, saturated=0, requests_waiting=1, engine_sleeping=0)
+        | rank("c", pod_saturation_ratio=0.3, saturated=0)
+        | rank("asleep", pod_saturation_ratio=0, engine_sleeping=1)
+    )
+    expected = {
+        "model:kvgauge_replicas:count": 3,
+        "model:kvgauge_replicas_of_work:sum": 2.1,
+        "model:kvgauge_replicas_needed:ceil": 3,
+        "model:kvgauge_saturation:ratio": 0.7,
+        "model:kvgauge_saturation:imbalance": 0.8,
+        "model:kvgauge_saturated_replicas:sum": 1,
+        'model:kvgauge_bottleneck_replicas:sum{cause="kv"}': 1,
+        "model:kvgauge_requests_waiting:sum": 11,
+        "model:kvgauge_harmed:bool": 0,
+    }
+    check(major, inputs, expected)
+
+
+def test_roles_stay_apart(major):
+    inputs = rank("a", **{"pod_saturation_ratio/role=prefill": 2}) | rank(
+        "b", **{"pod_saturation_ratio/role=decode": 0.2}
+    )
+    needed = "model:kvgauge_replicas_needed:ceil"
+    check(major, inputs, {f'{needed}{{role="prefill"}}': 3, f'{needed}{{role="decode"}}': 1})
+
+
+def pool(instance, number, headroom, capacity):
+    return rank(
+        instance, number, headroom_ratio=headroom, headroom_tokens=headroom * capacity, kv_capacity_tokens=capacity
+    )
+
+
+def test_headroom_is_weighted_by_capacity(major):
+    inputs = pool("a", 0, 0.1, 6000) | pool("a", 1, 0.5, 2000) | pool("b", 0, 0.9, 2000)
+    inputs |= rank("asleep", kv_capacity_tokens=50000)
+    expected = {
+        'pod:kvgauge_headroom:ratio{instance="a"}': 0.2,
+        'pod:kvgauge_headroom:ratio{instance="asleep"}': None,
+        "model:kvgauge_headroom:ratio": 0.34,
+        "model:kvgauge_headroom:min": 0.1,
+    }
+    check(major, inputs, expected)
+
+
+def test_a_pool_of_unknown_size_is_not_left_out(major):
+    inputs = pool("a", 0, 0.9, 1000) | rank("a", 1, headroom_ratio=0.05) | pool("b", 0, 0.8, 1000)
+    expected = {
+        'pod:kvgauge_headroom:ratio{instance="a"}': 0.05,
+        'pod:kvgauge_headroom:ratio{instance="b"}': 0.8,
+        "model:kvgauge_headroom:ratio": 0.05,
+    }
+    check(major, inputs, expected)
+
+
+def test_the_hit_rate_comes_from_the_counters(major):
+    device, host = "prefix_hit_tokens_total/tier=device", "prefix_hit_tokens_total/tier=host"
+    inputs = (
+        rank("busy", prefix_query_tokens_total=900, **{device: 90, host: 200})
+        | rank("quiet", prefix_query_tokens_total=100, **{device: 100})
+        | rank("idle", prefix_query_tokens_total=0, **{device: 0})
+        | rank("hits unknown", prefix_query_tokens_total=5000)
+    )
+    expected = {
+        "model:kvgauge_prefix_hit:ratio_rate2m": 0.39,
+        'model:kvgauge_prefix_hit_by_tier:ratio_rate2m{tier="host"}': 0.2,
+        'pod:kvgauge_prefix_hit:ratio_rate2m{instance="quiet"}': 1,
+        'pod:kvgauge_prefix_hit:ratio_rate2m{instance=~"idle|hits unknown"}': None,
+    }
+    check(major, inputs, expected)
+
+
+def test_efficiency_weighs_each_factor(major):
+    hits = {"prefix_query_tokens_total": 100, "prefix_hit_tokens_total/tier=device": 50}
+    inputs = (
+        rank("a", kv_capacity_tokens=3000, eviction_ratio=0.4, saturation_ratio=2, throughput_ratio=0.5, **hits)
+        | rank("b", kv_capacity_tokens=1000, eviction_ratio=0, saturation_ratio=0.25, throughput_ratio=1)
+        | rank("idle", kv_capacity_tokens=9000, saturation_ratio=0, throughput_ratio=1)
+    )
+    expected = {
+        "model:kvgauge_eviction:ratio": 0.3,
+        "model:kvgauge_throughput:ratio": 0.6,
+        "model:kvgauge_cache_efficiency:ratio": 0.5 * 0.7 * 0.6,
+        "model:kvgauge_recompute:ratio": None,
+    }
+    check(major, inputs, expected)
+
+
+@pytest.mark.parametrize("histogram", ["time_to_first_token_seconds", "inter_token_latency_seconds"])
+def test_quantiles_keep_each_engines_buckets_apart(major, histogram):
+    def engine(name, version, buckets):
+        counts = {f"{histogram}_bucket/le={edge}": rate for edge, rate in buckets.items()}
+        return rank(name + version, **counts, **{f"engine_info/engine={name}/version={version}": 1})
+
+    inputs = (
+        engine("vllm", "1", {"1.0": 0, "2.0": 10, "+Inf": 10})
+        | engine("vllm", "2", {"0.5": 0, "4.5": 10, "+Inf": 10})
+        | engine("sglang", "1", {"0.1": 0, "0.3": 10, "+Inf": 10})
+        | engine("tgi", "1", {"0.1": 0, "+Inf": 0})
+    )
+    median = f"model_engine:kvgauge_{histogram}:p50"
+    expected = {
+        f'{median}{{engine="vllm",version="1"}}': 1.5,
+        f'{median}{{engine="vllm",version="2"}}': 2.5,
+        f'{median}{{engine="sglang"}}': 0.2,
+        f'{median}{{engine="tgi"}}': None,
+    }
+    check(major, inputs, expected)
+
+
+def test_nothing_is_made_of_nothing(major):
+    check(major, {'kvgauge_engine_up{instance="a"}': "0x8"}, {'{__name__=~"(pod|model).*"}': None})
