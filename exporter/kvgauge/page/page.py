@@ -1,0 +1,104 @@
+"""The questions that adapters ask of a page. Every answer is None where the page does not tell."""
+
+import math
+from collections.abc import Callable, Collection, Hashable, Iterable
+from typing import Generic, TypeVar
+
+from kvgauge import limits
+from kvgauge.errors import PageError
+from kvgauge.page.parser import Labels, Parser, Sample
+from kvgauge.reading import Histogram
+
+Key = TypeVar("Key", bound=Hashable)
+
+
+class View:
+    """Some of a page's samples, by name."""
+
+    def __init__(self, samples: Callable[[str], list[Sample]]) -> None:
+        self.samples = samples
+
+    def first(self, *names: str) -> str | None:
+        """The first of these names that has a sample."""
+        return next((name for name in names if self.samples(name)), None)
+
+    def total(self, name: str, **labels: str) -> float | None:
+        """The sum of the series with these labels. It is NaN if one is negative, which a sum would hide."""
+        samples = self.samples(name)
+        for label, wanted in labels.items():
+            samples = [sample for sample in samples if sample.labels.get(label) == wanted]
+        return _sum([sample.value for sample in samples]) if samples else None
+
+    def histogram(self, name: str) -> Histogram | None:
+        """The family's series added together."""
+        buckets: dict[str, float] = {}
+        for labels, value in self.samples(f"{name}_bucket"):
+            bound = labels.get("le", "")
+            buckets[bound] = buckets.get(bound, 0.0) + value
+        total = self.total(f"{name}_sum")
+        if not buckets or total is None:
+            return None
+        try:
+            bounds, counts = zip(*sorted(zip(map(float, buckets), buckets.values(), strict=True)), strict=True)
+        except ValueError:
+            return None
+        return Histogram(bounds, counts, total)
+
+    def under(self, prefix: str) -> "View":
+        """The families with this prefix, by the rest of their names."""
+        return View(lambda name: self.samples(prefix + name))
+
+    def split(self, key: Callable[[Labels], Key]) -> "Split[Key]":
+        return Split(self, key)
+
+
+class Split(Generic[Key]):
+    """A view divided by labels, as into models and ranks. Each family is sorted once, however many parts there are."""
+
+    def __init__(self, whole: View, key: Callable[[Labels], Key]) -> None:
+        self._whole, self._key = whole, key
+        self._families: dict[str, dict[Key, list[Sample]]] = {}
+
+    def parts(self, names: Iterable[str]) -> dict[Key, View]:
+        """The parts that have a sample in one of these families."""
+        keys = {key for name in names for key in self._family(name)}
+        if len(keys) > limits.RANKS:
+            raise PageError(f"the page has more than {limits.RANKS:,} models and ranks")
+        return {key: self[key] for key in sorted(keys, key=repr)}
+
+    def __getitem__(self, key: Key) -> View:
+        return View(lambda name: self._family(name).get(key, []))
+
+    def _family(self, name: str) -> dict[Key, list[Sample]]:
+        family = self._families.get(name)
+        if family is None:
+            family = self._families[name] = {}
+            for sample in self._whole.samples(name):
+                family.setdefault(self._key(sample.labels), []).append(sample)
+        return family
+
+
+class Page(View):
+    """One scrape."""
+
+    def __init__(self, text: str, parser: Parser | None = None) -> None:
+        parser = parser or Parser()
+        runs = parser.split(text)
+        parsed: dict[str, list[Sample]] = {}
+
+        def samples(name: str) -> list[Sample]:
+            if name not in parsed:
+                parsed[name] = parser.samples(runs[name]) if name in runs else []
+            return parsed[name]
+
+        super().__init__(samples)
+        self.text = text
+        self.names: Collection[str] = runs.keys()
+
+    def prefix(self, prefixes: Iterable[str], names: Collection[str]) -> str | None:
+        """The first prefix under which the page has one of these names."""
+        return next((prefix for prefix in prefixes if any(prefix + name in self.names for name in names)), None)
+
+
+def _sum(values: list[float]) -> float:
+    return sum(sorted(values)) if min(values) >= 0 else math.nan

@@ -1,0 +1,120 @@
+"""What an adapter makes of a page: the same fields, with the same meaning, for every engine.
+
+A field is None when the engine does not tell. Unknown is never zero.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+Quality = Literal["exact", "bound", "estimate", "absent"]
+Role = Literal["unified", "prefill", "decode"]
+
+WHOLE_SERVER = ""  # the rank of values that an engine with many ranks gives only once
+
+
+class Totals(NamedTuple):
+    """Counts since the engine started. A counter that appears only with its first event is 0 until then."""
+
+    # Exported under kvgauge's names.
+    prompt_tokens: float | None = None  # cached ones included
+    generation_tokens: float | None = None
+    preemptions: float | None = None
+    rejected: float | None = None
+    # Prompt tokens looked up and, counted at the same moment, those that each tier served.
+    query_tokens: float | None = None
+    device_hits: float | None = None
+    host_hits: float | None = None
+    external_hits: float | None = None
+    evicted_tokens: float | None = None
+    recomputed_tokens: float | None = None
+    # Work, counted while it happens and not when a request ends.
+    prefilled_tokens: float | None = None  # prompt tokens that were computed here
+    decoded_tokens: float | None = None
+    steps: float | None = None  # forward passes
+    # Requests: seen by the API server, given a first token, ended.
+    arrived: float | None = None
+    started: float | None = None
+    first_token_seconds: float | None = None  # of the started ones, queueing included
+    finished: float | None = None
+    finished_prompt_tokens: float | None = None
+    finished_output_tokens: float | None = None
+    # Timings. The members of each group are counted at the same moment.
+    prefills: float | None = None
+    prefill_seconds: float | None = None  # from scheduling to the first token
+    prefill_tokens: float | None = None  # computed in that time
+    token_gaps: float | None = None
+    token_gap_seconds: float | None = None
+
+    @property
+    def hit_tokens(self) -> float | None:
+        tiers = [hits for hits in (self.device_hits, self.host_hits, self.external_hits) if hits is not None]
+        return sum(tiers) if tiers else None
+
+
+class Histogram(NamedTuple):
+    bounds: tuple[float, ...]  # rising, up to infinity
+    counts: tuple[float, ...]  # cumulative
+    sum: float
+
+
+class Tier(NamedTuple):
+    """A cache behind the device pool. Full is its normal state, so it never counts as headroom."""
+
+    usage: float | None = None
+    capacity_tokens: float | None = None
+    capacity_bytes: float | None = None
+    evictions: float | None = None  # entries, in the store's own unit
+
+
+class Pace(NamedTuple):
+    """How fresh the engine's gauges and counters are."""
+
+    period: float = 0  # seconds between refreshes of the gauges; 0 if at every step
+    linger: float = 0  # seconds for which busy gauges can outlive the work
+    at_finish: bool = False  # gauges move only when a request ends
+    counter_step: float = 0  # how coarsely the token counters are rounded
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Reading:
+    """One model and data-parallel rank at one instant."""
+
+    model: str = ""
+    role: Role = "unified"
+    rank: str = "0"
+
+    headroom: float | None = None  # free plus evictable, as a share of the tightest pool
+    headroom_quality: Quality = "exact"
+    raw_usage: float | None = None  # the engine's own gauge, for showing people the difference
+    capacity_tokens: float | None = None
+    capacity_quality: Quality = "exact"
+    used_tokens: float | None = None
+    evictable_tokens: float | None = None
+    free_tokens: float | None = None
+
+    running: float | None = None
+    waiting: float | None = None
+    blocked: Mapping[str, float] = field(default_factory=dict)
+    slots: float | None = None  # the limit on running requests
+    sleeping: bool | None = None
+
+    totals: Totals = Totals()  # noqa: RUF009 (immutable)
+    caching: bool | None = None  # whether any prefix cache is switched on
+    hit_quality: Quality = "exact"
+    lifetime_hit_ratio: float | None = None  # only from engines with no hit counters
+    first_token: Histogram | None = None
+    inter_token: Histogram | None = None
+    tiers: Mapping[str, Tier] = field(default_factory=dict)
+
+    pace: Pace = Pace()  # noqa: RUF009 (immutable)
+    # The series and formula behind "headroom", "capacity", "hit_rate", "running" and "waiting".
+    origins: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def headroom_tokens(self) -> float | None:
+        if self.free_tokens is not None and self.evictable_tokens is not None:
+            return self.free_tokens + self.evictable_tokens
+        if self.headroom is None or self.capacity_tokens is None:
+            return None
+        return round(self.headroom * self.capacity_tokens)
