@@ -1,0 +1,68 @@
+"""What every adapter is. One instance reads one engine from its start to its end, so it may remember."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from kvgauge.page.page import Page
+from kvgauge.reading import Reading
+from kvgauge.scrape import Facts
+from kvgauge.settings import Settings
+
+
+@dataclass(frozen=True)
+class Quirk:
+    """A named repair, as `quirk_active` and explanations show it."""
+
+    name: str
+    signal: str  # which of a reading's `origins` it bears on; empty for any
+    repair: str
+
+
+class Adapter(ABC):
+    engine: ClassVar[str]
+    # Endpoints that are harmless to the engine, read once per start.
+    side_paths: ClassVar[tuple[str, ...]] = ()
+    # The limit on running requests that the engine ships with; assumed until the real one is known.
+    usual_slots: ClassVar[float] = 256
+    poll_interval: float = 1.0
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+
+    @classmethod
+    @abstractmethod
+    def recognises(cls, page: Page) -> bool: ...
+
+    @classmethod
+    def facts(cls, answers: Mapping[str, Any]) -> Facts:
+        """Picks facts from the side endpoints' JSON, given by path. A path that gave none is missing."""
+        return Facts()
+
+    @abstractmethod
+    def read(self, page: Page, facts: Facts, quirks: set[Quirk]) -> list[Reading]:
+        """Reads the page, and adds each repair that it makes to `quirks`. Ranges are checked afterwards."""
+
+    def repaired_page(self, page: Page) -> str:
+        """The page last read, as /metrics/engine serves it."""
+        return page.text
+
+
+def dig(answer: Any, *path: str | int, kind: type | tuple[type, ...] = (int, float)) -> Any:
+    """A value of this kind from deep in a side endpoint's JSON, or None."""
+    try:
+        for step in path:
+            answer = answer[step]
+    except (LookupError, TypeError):
+        return None
+    return answer if isinstance(answer, kind) else None
+
+
+def number(label: str | None) -> float | None:
+    """A positive number that an engine gave as a label, where it may as well be the word None."""
+    try:
+        value = float(label or "")
+    except ValueError:
+        return None
+    return value if 0 < value < float("inf") else None

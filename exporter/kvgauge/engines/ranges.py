@@ -1,0 +1,63 @@
+"""The check that every reading passes: a value that cannot be true is left out and flagged, never clamped."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+from kvgauge import limits
+from kvgauge.engines.adapter import Quirk
+from kvgauge.errors import PageError
+from kvgauge.reading import Histogram, Reading, Tier, Totals
+
+OUT_OF_RANGE = Quirk("value_out_of_range", "", "A value that cannot be true was left out.")
+
+_HUGE = 2.0**63  # no count reaches this; a wrapped one does
+_HIGHEST = {
+    "headroom": 1,
+    "raw_usage": 1,
+    "lifetime_hit_ratio": 1,
+    **dict.fromkeys(("capacity_tokens", "used_tokens", "evictable_tokens", "free_tokens"), _HUGE),
+    **dict.fromkeys(("running", "waiting", "slots"), 2.0**31),
+}
+
+
+def checked(reading: Reading, quirks: set[Quirk]) -> Reading:
+    if max(len(reading.model), len(reading.rank)) > limits.LABEL_CHARACTERS:
+        raise PageError(f"a model or rank has a name of more than {limits.LABEL_CHARACTERS} characters")
+    changes: dict[str, Any] = {
+        name: None
+        for name, highest in _HIGHEST.items()
+        if (value := getattr(reading, name)) is not None and not 0 <= value <= highest
+    }
+    for name in ("capacity_tokens", "slots"):
+        if getattr(reading, name) == 0:
+            changes[name] = None
+    if not all(value is None or 0 <= value <= _HUGE for value in reading.totals):
+        changes["totals"] = Totals(*map(_within, reading.totals))
+    if not all(0 <= count <= _HUGE for count in reading.blocked.values()):
+        changes["blocked"] = {reason: count for reason, count in reading.blocked.items() if 0 <= count <= _HUGE}
+    tiers = {name: Tier(_within(tier.usage, 1), *map(_within, tier[1:])) for name, tier in reading.tiers.items()}
+    if tiers != reading.tiers:
+        changes["tiers"] = tiers
+    for name in ("first_token", "inter_token"):
+        if (histogram := getattr(reading, name)) and not _is_whole(histogram):
+            changes[name] = None
+    if not changes:
+        return reading
+    quirks.add(OUT_OF_RANGE)
+    return replace(reading, **changes)
+
+
+def _within(value: float | None, highest: float = _HUGE) -> float | None:
+    return value if value is not None and 0 <= value <= highest else None
+
+
+def _is_whole(histogram: Histogram) -> bool:
+    bounds, counts, total = histogram
+    return (
+        bounds[-1] == math.inf
+        and len(set(bounds)) == len(bounds)
+        and min(bounds[0], counts[0], total) >= 0
+        and math.isfinite(sum(counts) + sum(bounds[:-1]) + total)
+        and list(counts) == sorted(counts)
+    )

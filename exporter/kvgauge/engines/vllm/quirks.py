@@ -1,0 +1,21 @@
+from kvgauge.engines.adapter import Quirk
+
+SPELLING = Quirk("vllm_other_prefix", "", "Names spelt with vllm_, by Ray or by NIM are read as vllm: names.")
+OLD_USAGE_NAME = Quirk("vllm_old_usage_name", "headroom", "gpu_cache_usage_perc is read as kv_cache_usage_perc.")
+BOTH_USAGE_NAMES = Quirk("vllm_both_usage_names", "headroom", "The old and the new usage gauge count once.")
+PID_SERIES = Quirk(
+    "vllm_pid_series", "headroom", "Of one series per API server process, the live one is used; the rest are stale."
+)
+ASLEEP = Quirk("vllm_asleep", "headroom", "A sleeping engine shows free blocks that no request can take.")
+BLOCKS_UNKNOWN = Quirk("vllm_blocks_none", "capacity", "The block count is the word None.")
+BLOCKS_SUMMED = Quirk("vllm_blocks_summed", "capacity", "Each rank repeats the block count of all, so it is divided.")
+BLOCKS_UNTRUE = Quirk(
+    "vllm_hybrid_blocks", "capacity", "Blocks times block size is not a hybrid model's pool, so it is not used."
+)
+OLD_LOOKUP_NAMES = Quirk("vllm_old_lookup_names", "hit_rate", "gpu_prefix_cache_* is read as prefix_cache_*.")
+LOOKUPS_IN_BLOCKS = Quirk("vllm_lookups_in_blocks", "hit_rate", "Lookups counted in blocks are turned into tokens.")
+LOOKUP_RETRIES = Quirk(
+    "vllm_lookup_retries", "hit_rate", "Lookups outrun prompt tokens, so the hits of retried requests are left out."
+)
+LIFETIME_HIT_RATE = Quirk("vllm_lifetime_hit_rate", "hit_rate", "The engine tells only its hit rate since it started.")
+TRANSFERS = Quirk("vllm_transfers_not_hits", "hit_rate", "KV handed over by a prefill worker does not count as a hit.")
