@@ -1,0 +1,113 @@
+"""What a forward pass costs, fitted to the timings that the engine shows at any load.
+
+seconds per step = step + decode x requests in the batch + prefill x prompt tokens in the batch
+"""
+
+import math
+from typing import NamedTuple
+
+from kvgauge.signals.flow import Flow
+
+_Vector = tuple[float, float, float]
+
+_MEMORY = 90.0  # seconds of work
+_NOISE = 0.15  # of a timing, relative to itself
+
+
+class Cost(NamedTuple):
+    step: float
+    decode: float
+    prefill: float
+
+    def seconds(self, prefilled: float, decoded: float, batch: float) -> float:
+        """Engine time for these tokens when `batch` requests share each step."""
+        return self.prefill * prefilled + (self.decode + self.step / batch) * decoded
+
+
+class CostModel:
+    """Weighted least squares with a fading memory. Each timing is one equation in the three costs."""
+
+    def __init__(self) -> None:
+        self._equations = [[0.0] * 4 for _ in range(3)]
+        self._prefill_bound = math.inf
+        self._timed_prefill = self._timed_decode = False
+        self.cost: Cost | None = None
+
+    def add(self, flow: Flow, computed_per_request: float, *, busy: bool = False) -> None:
+        if not (flow.gap_seconds or flow.prefill_seconds):
+            return
+        fade = math.exp(-flow.seconds / _MEMORY)
+        self._equations = [[term * fade for term in row] for row in self._equations]
+        concurrency = flow.gap_seconds / flow.seconds if flow.seconds else None
+        batch = max(flow.decoded / flow.steps if flow.steps else concurrency or 1, 1)
+        self._add_prefills(flow, batch, computed_per_request)
+        self._add_gaps(flow, batch, batch if concurrency is None else concurrency)
+        if busy and flow.steps:
+            self._add((flow.steps, flow.decoded, flow.prefilled), flow.seconds, _NOISE * math.sqrt(flow.seconds))
+        self.cost = self._solve()
+
+    def _add_prefills(self, flow: Flow, batch: float, computed_per_request: float) -> None:
+        tokens = flow.prefill_tokens or flow.prefills * computed_per_request
+        if not (tokens and flow.prefill_seconds):
+            return
+        self._timed_prefill = True
+        count = flow.prefills or max(tokens / (computed_per_request or tokens), 1)
+        seconds = flow.prefill_seconds / count
+        # Prompts that are prefilled together each wait for all of them.
+        together = flow.prefill_seconds / flow.seconds if flow.seconds else 1
+        step = min(self.cost.step + self.cost.decode * batch, seconds) if self.cost else seconds / 2
+        noise = math.hypot(seconds * _NOISE * (1 + 2 * together), step)
+        self._add((1, batch - 1, tokens / count * max(together, 1)), seconds, noise)
+        self._prefill_bound = flow.prefill_seconds / tokens
+
+    def _add_gaps(self, flow: Flow, batch: float, concurrency: float) -> None:
+        if not (flow.gaps and flow.gap_seconds):
+            return
+        self._timed_decode = True
+        seconds = flow.gap_seconds / flow.gaps
+        # A prefill holds up the other requests that are decoding; how many there were is only roughly known.
+        others = concurrency * (1 - 1 / batch)
+        prefill = self.cost.prefill if self.cost else min(self._prefill_bound, 1) if self._timed_prefill else 0
+        doubt = prefill * flow.prefilled / flow.gaps * math.sqrt(batch)
+        noise = math.hypot(seconds * _NOISE * max(math.sqrt(20 / flow.gaps), 1), doubt)
+        self._add((1, batch, flow.prefilled * others / flow.gaps), seconds, noise)
+
+    def _add(self, amounts: _Vector, seconds: float, noise: float) -> None:
+        _accumulate(self._equations, amounts, seconds, noise)
+
+    def _solve(self) -> Cost | None:
+        equations = [row[:] for row in self._equations]
+        scale = max(self.cost.prefill if self.cost else 0, self._prefill_bound / 4) if self._timed_prefill else 1e-5
+        # Until the batch size has varied: a decoded token is a prompt token's arithmetic, and as much in reading KV.
+        _accumulate(equations, (0, 1, -2), 0, 2 * scale)
+        # Until decoding has been timed: a step takes tens of milliseconds at most.
+        _accumulate(equations, (1, 0, 0), 0, 0.05)
+        _accumulate(equations, (0, 0, 1), 0, 10 * scale)
+        return Cost(*_non_negative_solution(equations))
+
+
+def _accumulate(equations: list[list[float]], amounts: _Vector, seconds: float, noise: float) -> None:
+    terms = (*amounts, seconds)
+    for row, amount in zip(equations, amounts, strict=True):
+        weight = amount / max(noise, 1e-9) ** 2
+        row[:] = [old + weight * term for old, term in zip(row, terms, strict=True)]
+
+
+def _non_negative_solution(equations: list[list[float]]) -> list[float]:
+    """Gauss-Jordan elimination. A cost that comes out negative is held at 0, and the others are fitted again."""
+    free = [0, 1, 2]
+    while True:
+        rows = {index: equations[index] for index in free}
+        for pivot in free:
+            lead = rows[pivot][pivot] or math.inf
+            unit = [term / lead for term in rows[pivot]]
+            rows = {
+                index: unit
+                if index == pivot
+                else [term - row[pivot] * part for term, part in zip(row, unit, strict=True)]
+                for index, row in rows.items()
+            }
+        negative = [index for index in free if not rows[index][3] >= 0]
+        if not negative:
+            return [rows[index][3] if index in rows else 0.0 for index in range(3)]
+        free.remove(negative[0])

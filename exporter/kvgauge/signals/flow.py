@@ -1,0 +1,110 @@
+"""What happened between two readings, in the same terms for every engine."""
+
+import math
+from operator import add, sub
+from typing import NamedTuple
+
+from kvgauge.reading import Reading, Totals
+
+
+class Flow(NamedTuple):
+    """Amounts over a stretch of time. One that the engine does not tell stays 0."""
+
+    seconds: float = 0
+    arrivals: float = 0
+    knocks: float = 0  # requests that the API server saw, whatever became of them
+    rejected: float = 0
+    started: float = 0
+    first_token_seconds: float = 0
+    finished: float = 0
+    prompt_tokens: float = 0  # of the finished
+    output_tokens: float = 0
+    prefilled: float = 0
+    decoded: float = 0
+    steps: float = 0
+    queries: float = 0
+    hits: float = 0
+    evicted: float = 0
+    recomputed: float = 0
+    preemptions: float = 0
+    prefills: float = 0
+    prefill_seconds: float = 0
+    prefill_tokens: float = 0
+    gaps: float = 0
+    gap_seconds: float = 0
+    running_seconds: float = 0  # gauges, integrated over the stretch
+    waiting_seconds: float = 0
+    usage_seconds: float = 0
+
+    def plus(self, other: "Flow") -> "Flow":
+        return Flow._make(map(add, self, other))
+
+    def minus(self, other: "Flow") -> "Flow":
+        return Flow._make(map(sub, self, other))
+
+    def times(self, factor: float) -> "Flow":
+        return Flow._make([amount * factor for amount in self])
+
+    def then(self, later: "Flow", memory: float) -> "Flow":
+        """A fading sum: this stretch, faded over `memory` seconds, and the later one."""
+        fade = math.exp(-later.seconds / memory)
+        return Flow._make([old * fade + new for old, new in zip(self, later, strict=True)])
+
+
+def gains(before: Totals, now: Totals) -> Totals:
+    return Totals._make(
+        [None if old is None or new is None else max(new - old, 0) for old, new in zip(before, now, strict=True)]
+    )
+
+
+def counted(gain: Totals) -> Flow:
+    """The amounts that counters alone give, from the best counter that the engine has for each."""
+    hits = gain.hit_tokens
+    computed = None if gain.prompt_tokens is None else max(gain.prompt_tokens - (hits or 0), 0)
+    prefilled = _first(gain.prefilled_tokens, computed)
+    prompt_tokens = _first(gain.finished_prompt_tokens, gain.prompt_tokens)
+    return Flow(
+        knocks=gain.arrived or 0,
+        rejected=gain.rejected or 0,
+        started=_first(gain.started, gain.finished),
+        first_token_seconds=gain.first_token_seconds or 0,
+        finished=_first(gain.finished, gain.started),
+        prompt_tokens=prompt_tokens,
+        output_tokens=_first(gain.finished_output_tokens, gain.generation_tokens),
+        prefilled=prefilled,
+        decoded=_first(gain.decoded_tokens, gain.generation_tokens),
+        steps=gain.steps or 0,
+        queries=0 if hits is None else gain.query_tokens or 0,
+        hits=0 if gain.query_tokens is None else hits or 0,
+        evicted=gain.evicted_tokens or 0,
+        recomputed=gain.recomputed_tokens or 0,
+        preemptions=gain.preemptions or 0,
+        prefills=gain.prefills or 0,
+        prefill_seconds=gain.prefill_seconds or 0,
+        prefill_tokens=gain.prefill_tokens or 0,
+        gaps=gain.token_gaps or 0,
+        gap_seconds=gain.token_gap_seconds or 0,
+    )
+
+
+def with_gauges(flow: Flow, seconds: float, before: Reading, now: Reading) -> Flow:
+    """Adds what the gauges show. Arrivals are those that left, and those that are more inside than before."""
+    running, waiting = (before.running or 0, now.running or 0), (before.waiting or 0, now.waiting or 0)
+    known = None not in (before.running, now.running, before.waiting, now.waiting)
+    inside = running[1] + waiting[1] - running[0] - waiting[0] if known else 0
+    return flow._replace(
+        seconds=seconds,
+        arrivals=flow.finished + flow.rejected + inside,
+        running_seconds=sum(running) / 2 * seconds,
+        waiting_seconds=sum(waiting) / 2 * seconds,
+        usage_seconds=(live_usage(before) + live_usage(now)) / 2 * seconds,
+    )
+
+
+def live_usage(reading: Reading) -> float:
+    """The share of the pool that requests hold, as far as is known. A bound may be all cache, so it tells nothing."""
+    return 0 if reading.headroom is None or reading.headroom_quality == "bound" else 1 - reading.headroom
+
+
+def _first(best: float | None, fallback: float | None) -> float:
+    return (fallback or 0) if best is None else best

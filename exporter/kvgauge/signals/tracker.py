@@ -1,0 +1,124 @@
+"""One rank through time: turns each reading into a flow, and the history into a conclusion."""
+
+from dataclasses import replace
+
+from kvgauge.assessment import Rank, Saturation, Workload
+from kvgauge.reading import WHOLE_SERVER, Reading, Totals
+from kvgauge.settings import Settings
+from kvgauge.signals import demand, headroom
+from kvgauge.signals.cache import CacheWatch
+from kvgauge.signals.flow import Flow, counted, gains, live_usage, with_gauges
+from kvgauge.signals.history import History, Point
+from kvgauge.signals.load import Load
+from kvgauge.signals.uncounted import UncountedRequests
+
+_HIT_COUNTERS = ("query_tokens", "device_hits", "host_hits", "external_hits")
+_SHORTEST_FLOW = 0.01
+
+
+class Tracker:
+    def __init__(self, settings: Settings, usual_slots: float) -> None:
+        self._settings, self._usual_slots = settings, usual_slots
+        self._totals = Totals()  # the last value known of each
+        self._offsets: dict[str, float] = {}
+        self._hit_origin: str | None = None
+        self._uncounted = UncountedRequests()
+        self._signals: tuple[Load, CacheWatch] | None = None
+        self._past: tuple[History, Reading, Rank] | None = None
+
+    def ran_backwards(self, totals: Totals) -> bool:
+        pairs = (
+            (self._totals.prompt_tokens, totals.prompt_tokens),
+            (self._totals.generation_tokens, totals.generation_tokens),
+            (self._totals.finished, totals.finished),
+        )
+        return any(old is not None and new is not None and new < old for old, new in pairs)
+
+    def interrupt(self) -> None:
+        self._past = None
+
+    def assess(self, t: float, exported: Reading, share: Totals | None) -> Rank:
+        """`share` is this rank's part of what the server counts once. It informs the signals, and is not exported."""
+        exported = self._without_jumps(self._with_settings(exported))
+        reading = replace(exported, totals=_filled(exported.totals, share)) if share else exported
+        if self._signals is None:
+            lifetime = counted(reading.totals)
+            self._signals = Load(self._settings, self._usual_slots, t, lifetime), CacheWatch(self._window, lifetime)
+        load, cache = self._signals
+
+        if self._past is None or t < self._past[0].now.t:
+            before, flow = reading, Flow()
+            history = History(max(self._window + 10, demand.HORIZON), _point(t, reading, flow))
+            load.interrupt(t)
+        else:
+            history, before, last = self._past
+            if t - history.now.t < _SHORTEST_FLOW:
+                return replace(last, reading=exported)
+            flow = self._flow(t - history.now.t, before, reading)
+            history.add(_point(t, reading, history.now.flow.plus(flow)))
+        self._totals = (
+            _filled(exported.totals, self._totals) if share is None else _filled(reading.totals, self._totals)
+        )
+
+        is_rank = reading.rank != WHOLE_SERVER or reading.running is not None
+        saturation, workload = load.assess(history, flow, before, reading) if is_rank else (Saturation(), Workload())
+        standing = bool(saturation.stalled or (saturation.saturated and reading.waiting and before.waiting))
+        window = history.flow(self._window)
+        rank = Rank(
+            reading=exported,
+            watched=history.now.flow.seconds,
+            headroom_requests=headroom.requests_that_fit(reading, workload),
+            exhaustion_seconds=headroom.seconds_until_full(reading, history),
+            first_token_seconds=window.first_token_seconds / window.started
+            if window.started and window.first_token_seconds
+            else None,
+            saturation=saturation,
+            cache=cache.assess(history, flow, reading, workload, standing),
+            workload=workload,
+        )
+        self._past = history, reading, rank
+        return rank
+
+    @property
+    def _window(self) -> float:
+        return self._settings.window
+
+    def _flow(self, seconds: float, before: Reading, now: Reading) -> Flow:
+        flow = counted(gains(self._totals, now.totals))
+        if now.totals.finished is None and now.totals.started is None:
+            finished = self._uncounted.finished(flow, queued=bool(before.waiting))
+            flow = flow._replace(started=finished, finished=finished)
+        return with_gauges(flow, seconds, before, now)
+
+    def _with_settings(self, reading: Reading) -> Reading:
+        tokens = self._settings.kv_capacity_tokens
+        if tokens is None or reading.rank == WHOLE_SERVER:
+            return reading
+        origins = {**reading.origins, "capacity": "the kv_capacity_tokens setting"}
+        return replace(reading, capacity_tokens=tokens, capacity_quality="exact", origins=origins)
+
+    def _without_jumps(self, reading: Reading) -> Reading:
+        """When the adapter turns to other series for the hit counters, they go on from where they were."""
+        if reading.totals.query_tokens is None:
+            return reading
+        origin = reading.origins.get("hit_rate", "")
+        if self._hit_origin not in (None, origin):
+            self._offsets = {
+                name: (getattr(self._totals, name) or 0) - (getattr(reading.totals, name) or 0)
+                for name in _HIT_COUNTERS
+            }
+        self._hit_origin = origin
+        moved = {
+            name: max(value + offset, 0)
+            for name, offset in self._offsets.items()
+            if (value := getattr(reading.totals, name)) is not None
+        }
+        return replace(reading, totals=reading.totals._replace(**moved)) if moved else reading
+
+
+def _filled(totals: Totals, fallback: Totals) -> Totals:
+    return Totals._make([other if own is None else own for own, other in zip(totals, fallback, strict=True)])
+
+
+def _point(t: float, reading: Reading, flow: Flow) -> Point:
+    return Point(t, reading.running or 0, reading.waiting or 0, live_usage(reading), flow)
