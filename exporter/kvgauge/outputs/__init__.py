@@ -1,0 +1,1 @@
+"""Views of assessments: for Prometheus, for routers and for people."""

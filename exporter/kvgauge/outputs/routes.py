@@ -1,0 +1,77 @@
+"""The sidecar's HTTP routes. Each answers from the last assessment, and none waits for an engine."""
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache
+
+from aiohttp import web
+from prometheus_client.exposition import choose_encoder
+
+from kvgauge.assessment import Assessment
+from kvgauge.outputs.exposition import OPENMETRICS, TEXT, Exposition, Format
+from kvgauge.pipeline import Monitor
+
+
+class Routes:
+    def __init__(self, monitors: Sequence[Monitor]) -> None:
+        self._monitors = monitors
+        self._exposition = Exposition()
+        self._rendered: dict[Hashable, bytes] = {}
+
+    def changed(self, assessment: Assessment) -> None:
+        """A poll has ended. Pages are rendered again when they are next asked for, not before."""
+        self._rendered.clear()
+
+    def application(self) -> web.Application:
+        application = web.Application()
+        application.router.add_get("/metrics", self._metrics)
+        application.router.add_get("/metrics/", self._metrics)
+        application.router.add_get("/metrics/pod", self._pod)
+        application.router.add_get("/metrics/engine", self._engine)
+        application.router.add_get("/healthz", self._health)
+        return application
+
+    async def _metrics(self, request: web.Request) -> web.Response:
+        form = _negotiate(request.headers.get("Accept", ""))
+        return self._answer(("metrics", form), form, lambda: self._exposition.page(self._assessments(), form))
+
+    async def _pod(self, request: web.Request) -> web.Response:
+        assessments = self._assessments()
+        # A router keeps its old values for whatever a page lacks, so only a failure tells it the truth.
+        for assessment in assessments:
+            if not assessment.up:
+                return _down(assessment)
+        form = _negotiate(request.headers.get("Accept", ""))
+        return self._answer(("pod", form), form, lambda: self._exposition.pod_page(assessments, form))
+
+    async def _engine(self, request: web.Request) -> web.Response:
+        """The target only picks one of the sidecar's own engines."""
+        monitors = {monitor.assessment.target: monitor for monitor in self._monitors}
+        monitor = monitors.get(request.query.get("target", "" if len(monitors) > 1 else next(iter(monitors))))
+        if monitor is None:
+            return web.Response(status=400, text=f"add ?target= with one of: {', '.join(monitors)}\n")
+        if not monitor.assessment.up:
+            return _down(monitor.assessment)
+        return self._answer(monitor, TEXT, lambda: monitor.repaired_page() or "")
+
+    async def _health(self, request: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    def _assessments(self) -> list[Assessment]:
+        return [monitor.assessment for monitor in self._monitors]
+
+    def _answer(self, key: Hashable, form: Format, render: Callable[[], str]) -> web.Response:
+        if key not in self._rendered:
+            self._rendered[key] = render().encode()
+        return web.Response(body=self._rendered[key], headers={"Content-Type": form.content_type})
+
+
+def _down(assessment: Assessment) -> web.Response:
+    return web.Response(status=503, text=f"{assessment.target}: {assessment.problem}\n")
+
+
+@lru_cache(maxsize=16)
+def _negotiate(accept: str) -> Format:
+    try:
+        return OPENMETRICS if "openmetrics" in choose_encoder(accept)[1] else TEXT
+    except TypeError:  # some releases trip over a version that is not a number
+        return TEXT

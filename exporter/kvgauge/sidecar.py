@@ -1,0 +1,88 @@
+"""The running sidecar: pollers that feed monitors, and an HTTP server that answers from them."""
+
+import asyncio
+import logging
+import signal
+from collections import Counter
+from collections.abc import AsyncIterator, Coroutine, Sequence
+from contextlib import aclosing, asynccontextmanager, suppress
+from typing import Any
+
+import uvloop
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from kvgauge.errors import UserError
+from kvgauge.outputs.changes import ChangeLog
+from kvgauge.outputs.routes import Routes
+from kvgauge.pipeline import Monitor
+from kvgauge.settings import Settings
+from kvgauge.sources.live import LiveEngine
+from kvgauge.sources.polling import poll
+
+log = logging.getLogger(__name__)
+
+
+def run_until_signal(work: Coroutine[Any, Any, None]) -> None:
+    """Runs on uvloop until the work is done, or SIGTERM or SIGINT ends it cleanly."""
+
+    async def main() -> None:
+        task = asyncio.ensure_future(work)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+        with suppress(asyncio.CancelledError):
+            await task
+
+    uvloop.run(main())
+
+
+@asynccontextmanager
+async def listening(routes: Routes, settings: Settings) -> AsyncIterator[str]:
+    """Serves the routes, and gives their base URL."""
+    host, port = settings.address
+    # A scraper's broken request is its own problem, and would otherwise be logged with a traceback each time.
+    logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
+    runner = web.AppRunner(routes.application(), access_log=None, shutdown_timeout=0.2)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, host or None, port).start()
+        except OSError as error:
+            raise UserError(f"cannot listen on {settings.listen}: {error.strerror}") from None
+        host, port = runner.addresses[0][:2]
+        yield f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    finally:
+        await runner.cleanup()
+
+
+async def serve(settings: Settings) -> None:
+    engines = [LiveEngine(url, settings) for url in settings.engine_url]
+    monitors = [Monitor(target, settings) for target in _targets(engines)]
+    routes = Routes(monitors)
+
+    async def follow(engine: LiveEngine, monitor: Monitor) -> None:
+        changes = ChangeLog()
+        async with aclosing(poll(engine, monitor)) as polls:
+            async for _, assessment in polls:
+                routes.changed(assessment)
+                changes.note(assessment)
+
+    async with listening(routes, settings) as url, asyncio.TaskGroup() as pollers:
+        log.info("serving %s/metrics", url)
+        for engine, monitor in zip(engines, monitors, strict=True):
+            pollers.create_task(follow(engine, monitor))
+
+
+def _targets(engines: Sequence[LiveEngine]) -> list[str]:
+    """Host and port; numbered where several engines are behind one."""
+    seen: Counter[str] = Counter()
+    targets = []
+    for engine in engines:
+        seen[engine.target] += 1
+        targets.append(engine.target if seen[engine.target] == 1 else f"{engine.target}#{seen[engine.target]}")
+    return targets
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    error = record.exc_info[1] if record.exc_info else None
+    return not isinstance(error, (HttpProcessingError, ConnectionError))

@@ -1,0 +1,1 @@
+"""Where scrapes come from: a live engine, saved pages or a recording."""

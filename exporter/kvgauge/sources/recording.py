@@ -1,0 +1,70 @@
+"""Recordings: one scrape per line as JSON, compressed with gzip if the name ends in .gz."""
+
+import gzip
+import logging
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import msgspec
+
+from kvgauge import limits
+from kvgauge.errors import UserError
+from kvgauge.scrape import Scrape
+
+log = logging.getLogger(__name__)
+
+_GZIP = b"\x1f\x8b"
+_LATEST = 1e11  # seconds; the year 5000
+
+
+def read_recording(path: Path, progress: Callable[[int], object] = int) -> Iterator[Scrape]:
+    """Streams the scrapes, and tells `progress` how many of the file's bytes have been read."""
+    decoder = msgspec.json.Decoder(Scrape)
+    count = number = 0
+    with path.open("rb") as file:
+        lines = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP) else file
+        try:
+            while line := lines.readline(limits.RECORD_BYTES + 1):
+                number += 1
+                if len(line) > limits.RECORD_BYTES:
+                    raise UserError(f"{path}, line {number}: longer than {limits.RECORD_BYTES // limits.MIB} MiB")
+                if not (text := line.decode("utf-8-sig", "replace").strip()):
+                    continue
+                try:
+                    scrape = decoder.decode(text)
+                except (msgspec.DecodeError, RecursionError) as error:
+                    if count and not line.endswith(b"\n"):
+                        raise EOFError from None
+                    raise UserError(f"{path}, line {number}: not a scrape of a recording: {error}") from None
+                if not all(abs(seconds or 0) < _LATEST for seconds in (scrape.t, scrape.took, scrape.time)):
+                    raise UserError(f"{path}, line {number}: a time is out of range; times are in seconds")
+                count += 1
+                if file.seekable():
+                    progress(file.tell())
+                yield scrape
+        except EOFError:
+            log.warning("%s was cut short; its first %d scrapes are whole", path, count)
+        except (gzip.BadGzipFile, zlib.error) as error:
+            raise UserError(f"{path} is damaged after {count} scrapes: {error}") from None
+    if not count:
+        raise UserError(f"{path} holds no scrapes")
+
+
+@contextmanager
+def recording_to(path: Path, *, overwrite: bool) -> Iterator[Callable[[Scrape], None]]:
+    """Gives a function that appends a scrape. The file is whole after each, even if the process is then killed."""
+    try:
+        file = path.open("wb" if overwrite else "xb")
+    except FileExistsError:
+        raise UserError(f"{path} exists; choose another name or add --force") from None
+
+    def write(scrape: Scrape) -> None:
+        fields = {name: value for name, value in msgspec.structs.asdict(scrape).items() if value is not None}
+        line = msgspec.json.encode(fields) + b"\n"
+        file.write(gzip.compress(line, 6) if path.suffix.lower() == ".gz" else line)
+        file.flush()
+
+    with file:
+        yield write

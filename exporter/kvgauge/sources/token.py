@@ -1,0 +1,21 @@
+"""The engine's bearer token. It is no setting, so that it cannot end up in a process list or a dump of settings."""
+
+import os
+import re
+from pathlib import Path
+
+from kvgauge import limits
+from kvgauge.errors import UserError
+from kvgauge.settings import Settings
+
+
+def bearer_token(settings: Settings) -> str | None:
+    if settings.token_file:
+        with Path(settings.token_file).open(encoding="utf-8-sig", errors="replace") as file:
+            place, token = settings.token_file, file.read(limits.SETTINGS_BYTES).strip()
+    else:
+        place, token = "KVGAUGE_TOKEN", os.environ.get("KVGAUGE_TOKEN", "").strip()
+    token = re.sub(r"(?i)^bearer +", "", token)
+    if not re.fullmatch(r"[!-~]*", token):
+        raise UserError(f"{place} must hold only the token, on one line")
+    return token or None
