@@ -22,14 +22,7 @@ plugins:
               metricSpec: kvgauge_pod_saturation_ratio
   - type: prefix-cache-scorer
   - type: queue-scorer
-  - type: endpoint-attribute-scorer
-    name: load-scorer
-    parameters:
-      attributeKey: kvgauge.load
-      algorithm:
-        type: linear_lower_is_better
-        normalization:
-          fixedRange: {min: 0, max: 2}  # a fixed range, so that a small gap between idle pods does not outweigh the cache
+  - type: kv-cache-utilization-scorer
 dataLayer:
   sources:
     - pluginRef: metrics-data-source
@@ -40,4 +33,4 @@ schedulingProfiles:
     plugins:
       - {pluginRef: prefix-cache-scorer, weight: 3}
       - {pluginRef: queue-scorer, weight: 2}
-      - {pluginRef: load-scorer, weight: 2}
+      - {pluginRef: kv-cache-utilization-scorer, weight: 2}

@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import time
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,28 +9,10 @@ from pathlib import Path
 import trustme
 import yaml
 
+from tests.deploy.processes import running, wait_for
 from tests.support.places import ROOT, free_port, program
 
 MANIFESTS = ROOT / "config" / "kubernetes"
-
-
-def wait_for(probe, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not (result := probe()):
-        assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.2)
-    return result
-
-
-@contextmanager
-def running(name, *arguments, logs):
-    with (logs / f"{name}.log").open("w") as log:
-        process = subprocess.Popen([program(name), *arguments], stdout=log, stderr=log)
-    try:
-        yield
-    finally:
-        process.kill()
-        process.wait()
 
 
 def kustomize(folder):
@@ -109,8 +90,10 @@ def control_plane(folder):
         "--disable-admission-plugins=ServiceAccount",
     ]
     with ExitStack() as stack:
-        stack.enter_context(running("etcd", *etcd, logs=folder))
-        stack.enter_context(running("kube-apiserver", *apiserver, logs=folder))
+        stack.enter_context(running(program("etcd"), *etcd, logs=folder))
+        stack.enter_context(running(program("kube-apiserver"), *apiserver, logs=folder))
         cluster = Cluster(folder)
         wait_for(lambda: cluster.attempt("get", "--raw=/readyz").returncode == 0)
+        cluster.kubectl("create", f"--filename={ROOT / '.tools' / 'crds.json'}")
+        cluster.kubectl("wait", "--for=condition=Established", "crd", "--all")
         yield cluster

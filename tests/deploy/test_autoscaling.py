@@ -12,7 +12,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 import yaml
 
-from tests.deploy.cluster import MANIFESTS, namespace, running, wait_for
+from tests.deploy.cluster import MANIFESTS, namespace
+from tests.deploy.processes import running, wait_for
 from tests.support.places import program
 
 SCALED_OBJECT = yaml.safe_load((MANIFESTS / "autoscaling" / "unified.yaml").read_text())["spec"]
@@ -195,7 +196,7 @@ def test_what_the_autoscaler_decides(cluster):
         cluster.create(*metrics_api(port))
         cluster.kubectl("wait", "--for=condition=Available", f"apiservice/v1beta1.{METRICS_API}", "--timeout=120s")
         cluster.create(*map(namespace, CASES), *(deployment(name, case.replicas) for name, case in CASES.items()))
-        with running("kube-controller-manager", *controllers, logs=cluster.folder):
+        with running(program("kube-controller-manager"), *controllers, logs=cluster.folder):
             wait_for(lambda: counts("status") == counts("spec"))
             cluster.create(*map(autoscaler, CASES))
             wait_for(lambda: all(asked[name, "hold"] >= 3 for name in CASES))  # two whole rounds each

@@ -6,7 +6,6 @@ import pytest
 import yaml
 
 from tests.deploy.cluster import MANIFESTS, kustomize, namespace
-from tests.support.places import ROOT
 
 
 def load(path):
@@ -20,8 +19,6 @@ def pod_spec(objects, name):
 
 @pytest.fixture(scope="module")
 def server(cluster):
-    cluster.kubectl("create", f"--filename={ROOT / '.tools' / 'crds.json'}")
-    cluster.kubectl("wait", "--for=condition=Established", "crd", "--all")
     restricted = namespace("restricted", {"pod-security.kubernetes.io/enforce": "restricted"})
     cluster.create(namespace("inference"), namespace("monitoring"), restricted)
     return cluster

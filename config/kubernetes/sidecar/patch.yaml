@@ -1,7 +1,7 @@
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  name: any
+  name: DEPLOYMENT  # Kustomize ignores this name
 spec:
   template:
     spec:
