@@ -1,48 +1,83 @@
-"""How many requests of a given shape a rank can serve: estimated from costs, corrected when a queue stands."""
+"""How many requests of the recent shape a rank can serve: estimated from costs, corrected when a queue stands."""
 
-from kvgauge.signals.cost import Cost
-from kvgauge.signals.demand import Shape
+from typing import NamedTuple
+
+from kvgauge.signals.cost import Cost, CostModel
 from kvgauge.signals.flow import Flow
+from kvgauge.signals.shape import RecentShape, Shape
 
 _MEMORY = 25.0  # seconds at the limit
-_DOUBT = 1.0  # the estimate weighs as much as this many seconds at the limit
+_DOUBT = 2.0  # the estimate weighs as much as this many seconds at the limit
 _LEARNED = 5.0
 _USABLE_POOL = 0.95  # requests do not pack a pool to its last block
-_SIMILAR = 2.0  # a request that costs within this factor is of the same shape
+_SIMILAR = 2.0  # requests that are served within this factor of the learned rate are of the learned shape
+# On an engine that times nothing: at full load, a decoded token costs about ten prompt tokens.
+_USUAL_PROPORTIONS = Cost(step=0, decode=10, prefill=1)
+
+
+class Estimate(NamedTuple):
+    batch: float  # requests that run at once at full load
+    shape: Shape | None = None
+    cost: Cost | None = None
+    timed: Cost | None = None  # the same cost, if it was fitted to the engine's timings
+    speed: float = 1  # work done at the limit, over what the cost says could be done
+    learned: bool = False
+
+    @property
+    def per_second(self) -> float | None:
+        return self.per_second_with(self.batch)
+
+    def per_second_with(self, batch: float) -> float | None:
+        seconds = self.cost.seconds(self.shape.computed, self.shape.output, batch) if self.cost and self.shape else 0
+        return self.speed / seconds if seconds > 0 else None
+
+    @property
+    def prefill_share(self) -> float | None:
+        cost = self.timed or _USUAL_PROPORTIONS
+        whole = cost.seconds(self.shape.computed, self.shape.output, self.batch) if self.shape else 0
+        return cost.prefill * self.shape.computed / whole if self.shape and whole else None
 
 
 class Capacity:
-    def __init__(self, usual_slots: float) -> None:
-        self._usual_slots = usual_slots
+    def __init__(self, usual_slots: float, lifetime: Flow) -> None:
+        self._most_slots = usual_slots
+        self._shape = RecentShape(lifetime)
+        self._costs = CostModel()
+        self._costs.add(lifetime, self._shape.computed)
         self._at_limit = Flow()
         self._batch_at_limit = 1.0
-        self._peak_running = 0.0
         self.learned_slots: float | None = None
 
+    @property
+    def seconds_per_prompt_token(self) -> float | None:
+        return self._costs.cost.prefill if self._costs.cost else None
+
     def see(self, running: float) -> None:
-        self._peak_running = max(self._peak_running, running)
+        self._most_slots = max(self._most_slots, running)
         if self.learned_slots is not None and running > self.learned_slots:
             self.learned_slots = None
 
-    def batch(self, shape: Shape | None, slots: float | None) -> float:
-        """How many requests run at once at full load."""
-        slots = slots or self.learned_slots or max(self._usual_slots, self._peak_running)
-        return max(min(slots, _USABLE_POOL / shape.pool_share) if shape and shape.pool_share else slots, 1)
+    def add(self, flow: Flow, *, at_limit: bool) -> None:
+        self._shape.add(flow)
+        self._costs.add(flow, self._shape.computed, busy=at_limit)
 
-    def learn(self, flow: Flow, batch: float) -> None:
+    def add_at_limit(self, flow: Flow, batch: float) -> None:
         """This flow was all that the engine could do."""
         self._at_limit = self._at_limit.then(flow, _MEMORY)
         self._batch_at_limit = batch
 
-    def speed(self, cost: Cost) -> float:
-        """Work done at the limit, over what the costs say could be done. 1 until there has been a limit."""
-        done = cost.seconds(self._at_limit.prefilled, self._at_limit.decoded, self._batch_at_limit)
-        return (done + _DOUBT) / (self._at_limit.seconds + _DOUBT)
-
-    def per_second(self, cost: Cost, shape: Shape, batch: float) -> float | None:
-        seconds = cost.seconds(shape.computed, shape.output, batch)
-        return self.speed(cost) / seconds if seconds > 0 else None
-
-    def is_learned(self, per_second: float) -> bool:
+    def estimate(self, capacity_tokens: float | None, slots: float | None) -> Estimate:
+        shape = self._shape.mean(capacity_tokens)
+        batch = slots or self.learned_slots or self._most_slots
+        if shape and shape.pool_share:
+            batch = max(min(batch, _USABLE_POOL / shape.pool_share), 1)
+        timed, seconds_per_token = self._costs.cost, self._shape.seconds_per_token
+        cost = timed or (Cost(seconds_per_token, 0, 0) if seconds_per_token else None)
+        if cost is None:
+            return Estimate(batch, shape)
         seen = self._at_limit
-        return seen.seconds >= _LEARNED and per_second / _SIMILAR < seen.finished / seen.seconds < per_second * _SIMILAR
+        done = cost.seconds(seen.prefilled, seen.decoded, self._batch_at_limit)
+        estimate = Estimate(batch, shape, cost, timed, (done + _DOUBT) / (seen.seconds + _DOUBT))
+        if seen.seconds < _LEARNED or not (rate := estimate.per_second):
+            return estimate
+        return estimate._replace(learned=rate / _SIMILAR < seen.finished / seen.seconds < rate * _SIMILAR)

@@ -3,46 +3,67 @@
 from statistics import median
 
 from kvgauge.assessment import Cause
-from kvgauge.signals.demand import Shape
+from kvgauge.reading import Reading
+from kvgauge.signals.capacity import Estimate
 from kvgauge.signals.history import History, Point
 
 _SECONDS = 10.0
 _NEARLY_ALL = 0.85
 
 
-def queued_points(history: History) -> list[Point]:
-    return [point for point in history.recent(_SECONDS) if point.waiting] or [history.now]
-
-
-def binding(history: History, shape: Shape | None, prefill_share: float | None, slots: float | None) -> Cause:
+def binding(history: History, estimate: Estimate, now: Reading, slots: float | None) -> Cause:
     """Judged at the moments when there was a queue."""
-    points = queued_points(history)
-    usage, running = median(point.usage for point in points), [point.running for point in points]
-    request = shape.pool_share if shape and shape.pool_share else usage / max(median(running), 1)
-    share = prefill_share or 0
-
-    ceiling = slots or max(point.running for point in history.points)
-    # The gauge is read after finished requests have left and before their places are taken.
-    leaving = max(1, 2 * ceiling / shape.output) if shape and shape.output else 1
-    at_ceiling = sum(count >= ceiling - leaving for count in running) >= 0.7 * len(running)
+    points = _queued(history)
+    usage = median(point.usage for point in points)
+    request = estimate.shape and estimate.shape.pool_share
+    request = request or usage / max(median(point.running for point in points), 1)
+    prefill_share = max(estimate.prefill_share or 0, _time_without_decoding(history, estimate, now))
+    at_ceiling = ceiling(history, estimate, slots) is not None
 
     if history.flow(_SECONDS).preemptions:
         return "kv"
-    if slots and at_ceiling and share < _NEARLY_ALL:
+    if slots and at_ceiling and prefill_share < _NEARLY_ALL:
         return "slots"
-    if 1 - usage < max(request, 0.05) * 1.5 and usage > 0.5:
+    if usage > 0.5 and 1 - usage < 1.5 * max(request, 0.05):
         return "kv"
-    if share >= _NEARLY_ALL:
+    if prefill_share >= _NEARLY_ALL:
         return "prefill"
     if at_ceiling:
         return "slots"
-    if share >= 0.5:
+    if prefill_share >= 0.5:
         return "prefill"
+    # With free slots and no prefill to speak of, the engine is keeping room for the running requests to grow.
     return "kv" if usage > 0.5 or slots else "slots"
 
 
-def first_to_bind(shape: Shape, prefill_share: float, batch: float) -> Cause:
+def ceiling(history: History, estimate: Estimate, slots: float | None = None) -> float | None:
+    """The count at which running requests have stood flat while others waited, if there is one."""
+    top = slots or max(point.running for point in history.points)
+    # The gauge is read after finished requests have left and before their places are taken.
+    leaving = 2 * top / estimate.shape.output if estimate.shape and estimate.shape.output else 0
+    points = _queued(history)
+    flat = sum(point.running >= top - max(leaving, min(top / 4, 1)) for point in points) >= 0.7 * len(points)
+    return top if flat and top else None
+
+
+def first_to_bind(estimate: Estimate) -> Cause | None:
     """The limit that growing traffic of this shape would meet."""
-    if prefill_share >= _NEARLY_ALL:
+    if estimate.shape is None or estimate.prefill_share is None:
+        return None
+    if estimate.prefill_share >= _NEARLY_ALL:
         return "prefill"
-    return "kv" if shape.pool_share and batch * shape.pool_share > 0.9 else "slots"
+    return "kv" if estimate.batch * (estimate.shape.pool_share or 0) > 0.9 else "slots"
+
+
+def _queued(history: History) -> list[Point]:
+    return [point for point in history.recent(_SECONDS) if point.waiting] or [history.now]
+
+
+def _time_without_decoding(history: History, estimate: Estimate, now: Reading) -> float:
+    """1 if a queue stands and decoding explains next to none of the time: a long prompt, not yet counted, has it."""
+    points = history.recent(_SECONDS / 2)
+    if not estimate.timed or now.totals.decoded_tokens is None or not all(point.waiting for point in points):
+        return 0
+    flow = history.flow(_SECONDS / 2)
+    decoding = estimate.timed.seconds(0, flow.decoded, max(history.now.running, 1))
+    return float(decoding < (1 - _NEARLY_ALL) * flow.seconds)

@@ -56,7 +56,7 @@ class CostModel:
         # Prompts that are prefilled together each wait for all of them.
         together = flow.prefill_seconds / flow.seconds if flow.seconds else 1
         step = min(self.cost.step + self.cost.decode * batch, seconds) if self.cost else seconds / 2
-        noise = math.hypot(seconds * _NOISE * (1 + 2 * together), step)
+        noise = math.hypot(seconds * _NOISE * (1 + 2 * together), 3 * step)
         self._add((1, batch - 1, tokens / count * max(together, 1)), seconds, noise)
         self._prefill_bound = flow.prefill_seconds / tokens
 
@@ -66,11 +66,12 @@ class CostModel:
         self._timed_decode = True
         seconds = flow.gap_seconds / flow.gaps
         # A prefill holds up the other requests that are decoding; how many there were is only roughly known.
-        others = concurrency * (1 - 1 / batch)
+        others = concurrency * (1 - 1 / max(flow.carried + flow.started, 1)) if flow.seconds else batch - 1
         prefill = self.cost.prefill if self.cost else min(self._prefill_bound, 1) if self._timed_prefill else 0
         doubt = prefill * flow.prefilled / flow.gaps * math.sqrt(batch)
         noise = math.hypot(seconds * _NOISE * max(math.sqrt(20 / flow.gaps), 1), doubt)
-        self._add((1, batch, flow.prefilled * others / flow.gaps), seconds, noise)
+        # Gaps are averaged over tokens, so the fuller steps count more.
+        self._add((1, max(batch, 1 + others), flow.prefilled * others / flow.gaps), seconds, noise)
 
     def _add(self, amounts: _Vector, seconds: float, noise: float) -> None:
         _accumulate(self._equations, amounts, seconds, noise)

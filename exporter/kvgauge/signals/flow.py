@@ -35,6 +35,11 @@ class Flow(NamedTuple):
     running_seconds: float = 0  # gauges, integrated over the stretch
     waiting_seconds: float = 0
     usage_seconds: float = 0
+    carried: float = 0  # requests that were running when the stretch began
+
+    @property
+    def progress(self) -> bool:
+        return bool(self.decoded or self.prefilled or self.steps or self.finished)
 
     def plus(self, other: "Flow") -> "Flow":
         return Flow._make(map(add, self, other))
@@ -95,6 +100,7 @@ def with_gauges(flow: Flow, seconds: float, before: Reading, now: Reading) -> Fl
     return flow._replace(
         seconds=seconds,
         arrivals=flow.finished + flow.rejected + inside,
+        carried=running[0],
         running_seconds=sum(running) / 2 * seconds,
         waiting_seconds=sum(waiting) / 2 * seconds,
         usage_seconds=(live_usage(before) + live_usage(now)) / 2 * seconds,

@@ -14,6 +14,7 @@ class Point(NamedTuple):
     running: float
     waiting: float
     usage: float
+    fresh: bool  # the gauges are of this moment, and not left over from an earlier one
     flow: Flow  # since the history began
 
 

@@ -4,116 +4,106 @@ from kvgauge.assessment import Cause, Saturation, Workload
 from kvgauge.reading import Reading
 from kvgauge.settings import Settings
 from kvgauge.signals import cause, demand
-from kvgauge.signals.capacity import Capacity
-from kvgauge.signals.cost import Cost, CostModel
-from kvgauge.signals.demand import RecentShape, Shape
-from kvgauge.signals.flow import Flow, live_usage
+from kvgauge.signals.capacity import Capacity, Estimate
+from kvgauge.signals.flow import Flow
 from kvgauge.signals.history import History
 from kvgauge.signals.queue import QueueWatch, tolerance
 from kvgauge.signals.stall import StallWatch
 
 _SHORTEST_RATE = 2.5
 _TREND_SECONDS = 10.0
-# On an engine that times nothing: at full load, a decoded token costs about this many prompt tokens.
-_DECODE_IN_PROMPT_TOKENS = 10
 
 
 class Load:
     def __init__(self, settings: Settings, usual_slots: float, t: float, lifetime: Flow) -> None:
         self._settings = settings
-        self._shape = RecentShape(lifetime)
-        self._costs = CostModel()
-        self._costs.add(lifetime, lifetime.prefilled / max(lifetime.started, 1))
-        self._capacity = Capacity(usual_slots)
+        self._capacity = Capacity(usual_slots, lifetime)
         self.interrupt(t)
 
     def interrupt(self, t: float) -> None:
         self._queue, self._stall = QueueWatch(), StallWatch(t)
+        self._unreported = Flow()
 
     def assess(self, history: History, flow: Flow, before: Reading, now: Reading) -> tuple[Saturation, Workload]:
-        t, running, waiting = history.now.t, history.now.running, history.now.waiting
-        self._shape.add(flow)
-        self._capacity.see(running)
-        self._queue.see(t, waiting, now.pace)
-        self._stall.add(t, flow, before, now)
-        shape = self._shape.mean(now.capacity_tokens)
-        standing = self._queue.stood > 0
-        self._costs.add(flow, shape.computed if shape else 0, busy=standing and self._queue.saturated)
-        timed = self._costs.cost
-        stalled = self._stall.stalled(t, now, timed.prefill if timed else None)
+        point = history.now
+        self._stall.add(point.t, flow, before, now)
+        stalled = self._stall.stalled(point.t, now, self._capacity.seconds_per_prompt_token)
         if now.sleeping:
-            self._queue = QueueWatch()
+            self.interrupt(point.t)
             return Saturation(0, "exact", False, stalled=stalled), Workload()
         if now.running is None and now.waiting is None:
             return Saturation(), Workload()
 
         slots = self._settings.max_concurrency or now.slots
-        cost = timed or (Cost(seconds, 0, 0) if (seconds := self._shape.seconds_per_token) else None)
-        batch = self._capacity.batch(shape, slots)
-        capacity = self._capacity.per_second(cost, shape, batch) if cost and shape else None
-        share = _prefill_share(timed, shape, batch)
-
-        # While a queue stands, the engine has shown that it takes no more requests than are running.
-        served = capacity
-        if standing and cost and shape and not self._queue.saturated:
-            served = self._capacity.per_second(cost, shape, max(running, before.running or 0, 1))
-        delay = None if now.waiting is None else 0 if not waiting else waiting / served if served else None
-        prefill = timed.prefill * shape.computed if timed and shape else 0
-        tolerated = tolerance(self._settings.tolerated_delay, prefill)
-        saturated = self._queue.judge(history, flow, delay, tolerated, prefill) or bool(stalled)
-
-        limit: Cause | None = None
-        if stalled:
-            limit = "stall"
-        elif saturated:
-            limit = cause.binding(history, shape, share, slots)
-            if standing:
-                self._learn(history, flow, limit, shape, slots)
-        elif shape and share is not None:
-            limit = cause.first_to_bind(shape, share, batch)
+        self._queue.see(history, flow, now.pace)
+        self._learn(history, flow, now, slots, stalled=bool(stalled))
+        estimate = self._capacity.estimate(now.capacity_tokens, slots)
 
         steady = demand.steady_stretch(history)
-        arrivals = demand.arrival_rate(steady, saturated) if steady.seconds >= _SHORTEST_RATE else None
-        if arrivals is not None and capacity:
-            ratio = arrivals / capacity
-        else:
-            ratio = 1 if saturated else min(max(live_usage(now), running / batch), 1)
-        learned = capacity is not None and self._capacity.is_learned(capacity)
+        arrivals = demand.arrival_rate(steady, self._queue.saturated) if steady.seconds >= _SHORTEST_RATE else None
+        if arrivals is not None and estimate.per_second:
+            ratio = arrivals / estimate.per_second
+        else:  # no rates yet: how full the pool or the batch is
+            ratio = min(max(point.usage, point.running / estimate.batch), 1)
+
+        delay = None if now.waiting is None else self._queue.delay(history, estimate)
+        tolerated = tolerance(self._settings.tolerated_delay, estimate)
+        late = _first_tokens_late(history, flow, now, estimate, ratio, tolerated)
+        saturated = self._queue.judge(history, delay, tolerated, late or flow.rejected > 0) or bool(stalled)
+        limit: Cause | None = cause.first_to_bind(estimate)
+        if saturated:
+            limit = "stall" if stalled else cause.binding(history, estimate, now, slots)
+
         trend = history.recent(_TREND_SECONDS)[0]
         saturation = Saturation(
             ratio=max(ratio, 1) if saturated else ratio,
-            quality="exact" if learned else "estimate",
+            quality="exact" if estimate.learned else "estimate",
             saturated=saturated,
             cause=limit if saturated else None,
             queue_delay=None if stalled else delay,
-            queue_growth=(waiting - trend.waiting) / (t - trend.t) if t > trend.t else None,
+            queue_growth=(point.waiting - trend.waiting) / (point.t - trend.t) if point.t > trend.t else None,
             tolerated_delay=tolerated,
             stalled=stalled,
         )
+        shape = estimate.shape
         return saturation, Workload(
             arrivals_per_second=arrivals,
             prompt_tokens=shape.prompt if shape else None,
             computed_tokens=shape.computed if shape else None,
             output_tokens=shape.output if shape else None,
-            running=steady.running_seconds / steady.seconds if steady.seconds else running,
-            capacity_per_second=capacity,
-            learned=learned,
-            prefill_share=share,
+            running=steady.running_seconds / steady.seconds if steady.seconds else point.running,
+            capacity_per_second=estimate.per_second,
+            learned=estimate.learned,
+            prefill_share=estimate.prefill_share,
             requests_in_pool=1 / shape.pool_share if shape and shape.pool_share else None,
             slots=slots or self._capacity.learned_slots,
             limit=limit,
         )
 
-    def _learn(self, history: History, flow: Flow, limit: Cause, shape: Shape | None, slots: float | None) -> None:
-        if limit == "slots":
-            self._capacity.learned_slots = max(point.running for point in history.points) or None
-        if flow.decoded or flow.prefilled or flow.finished:
-            self._capacity.learn(flow, self._capacity.batch(shape, slots))
+    def _learn(self, history: History, flow: Flow, now: Reading, slots: float | None, *, stalled: bool) -> None:
+        """A step can outlast a poll, so time is held back until the work done in it has been reported."""
+        self._capacity.see(history.now.running)
+        self._unreported = Flow() if stalled else self._unreported.plus(flow)
+        if not flow.progress and (history.now.running or history.now.waiting):
+            return
+        flow, self._unreported = self._unreported, Flow()
+        at_limit = self._queue.at_limit and flow.progress
+        self._capacity.add(flow, at_limit=at_limit)
+        if at_limit:
+            estimate = self._capacity.estimate(now.capacity_tokens, slots)
+            if not slots and cause.binding(history, estimate, now, slots) == "slots":
+                self._capacity.learned_slots = cause.ceiling(history, estimate)
+                estimate = self._capacity.estimate(now.capacity_tokens, slots)
+            self._capacity.add_at_limit(flow, estimate.batch)
 
 
-def _prefill_share(cost: Cost | None, shape: Shape | None, batch: float) -> float | None:
-    if shape is None:
-        return None
-    cost = cost or Cost(0, _DECODE_IN_PROMPT_TOKENS, 1)
-    whole = cost.seconds(shape.computed, shape.output, batch)
-    return cost.prefill * shape.computed / whole if whole else None
+def _first_tokens_late(
+    history: History, flow: Flow, now: Reading, estimate: Estimate, ratio: float, tolerated: float
+) -> bool:
+    """First tokens report late, but they also see a queue that is inside the batch or hidden from the gauges."""
+    if not flow.started or any(now.blocked.values()):
+        return False
+    # On an engine with time to spare, a slow first token is a long prompt or a slow download.
+    busy = ratio >= 0.8 or history.now.running >= estimate.batch or history.flow(_TREND_SECONDS).waiting_seconds > 0
+    own_prefill = (estimate.timed.prefill if estimate.timed else 0) * flow.prefilled
+    return busy and (flow.first_token_seconds - own_prefill) / flow.started >= tolerated

@@ -1,6 +1,7 @@
 """Whether requests suffer: from a queue that makes them wait too long, or from refusals."""
 
 from kvgauge.reading import Pace
+from kvgauge.signals.capacity import Estimate
 from kvgauge.signals.flow import Flow
 from kvgauge.signals.history import History
 
@@ -8,41 +9,61 @@ DEFAULT_TOLERANCE = 1.5
 _PREFILLS_TOLERATED = 4
 # Once on, the alarm holds down to this share of the tolerated delay, and for some seconds after.
 _RELEASE = 0.5
-_HOLD = 5.0
+_HOLD = 5.75
 # With no measure of throughput, a queue that has stood this long is taken to be too long.
 _STANDING = 5.0
+_ENOUGH_REQUESTS = 8
 
 
-def tolerance(setting: float | None, prefill_seconds: float) -> float:
+def tolerance(setting: float | None, estimate: Estimate) -> float:
     """Waiting for a few other prompts is what any busy engine makes a request do."""
-    return setting or max(DEFAULT_TOLERANCE, _PREFILLS_TOLERATED * prefill_seconds)
+    prefill = estimate.timed.prefill * estimate.shape.computed if estimate.timed and estimate.shape else 0
+    return setting or max(DEFAULT_TOLERANCE, _PREFILLS_TOLERATED * prefill)
 
 
 class QueueWatch:
     def __init__(self) -> None:
         self._since: float | None = None
         self._last_harm: float | None = None
-        self.stood = 0.0  # seconds for which the queue has not been seen empty
+        self._stood = 0.0  # seconds for which the queue has not been seen empty
         self.saturated = False
+        self.at_limit = False  # the engine had work waiting all through the last poll
 
-    def see(self, t: float, waiting: float, pace: Pace) -> None:
-        self._since = None if not waiting else t if self._since is None else self._since
+    def see(self, history: History, flow: Flow, pace: Pace) -> None:
+        now, before = history.now, history.recent(0)[0]
+        self._since = None if not now.waiting else now.t if self._since is None else self._since
         # A slow gauge repeats itself; that is no second look at the queue.
-        self.stood = 0 if self._since is None else max(t - self._since - pace.period, 0)
+        self._stood = 0 if self._since is None else max(now.t - self._since - pace.period, 0)
+        # A queue at two polls may be two brief ones, unless someone was left over from the first.
+        left_over = before.waiting > flow.started
+        self.at_limit = self.saturated and self._stood > 0 and (left_over or self._stood > 1.5 * flow.seconds)
 
-    def judge(self, history: History, flow: Flow, delay: float | None, tolerated: float, prefill: float) -> bool:
+    def delay(self, history: History, estimate: Estimate) -> float | None:
+        """The queue's length over the rate at which it is served."""
         now = history.now
-        limit = tolerated * (_RELEASE if self.saturated else 1)
+        if not now.waiting:
+            return 0
+        rates = [estimate.per_second]
+        if self._stood:
+            lately = history.flow(min(self._stood, _STANDING))
+            if lately.started >= _ENOUGH_REQUESTS or (lately.started and not estimate.per_second):
+                rates.append(lately.started / lately.seconds)
+            # Full as never before while others wait: this is the batch that the engine allows.
+            if not estimate.learned and now.running >= max(1, *(point.running for point in history.points)):
+                rates.append(estimate.per_second_with(now.running))
+        rate = min(filter(None, rates), default=None)
+        return now.waiting / rate if rate else None
+
+    def judge(self, history: History, delay: float | None, tolerated: float, other_harm: bool) -> bool:
+        now = history.now
         if delay is None:
-            delayed = now.waiting >= max(now.running, 2) + 1 or self.stood >= max(_STANDING, tolerated)
+            delayed = now.waiting > max(now.running, 2) or self._stood >= max(_STANDING, tolerated)
         else:
-            delayed = delay >= limit
+            delayed = delay >= tolerated * (_RELEASE if self.saturated else 1)
         # More wait than have arrived lately, so one of them has waited at least that long.
         lately = history.flow(tolerated + 0.75)
-        aged = self.stood >= lately.seconds >= tolerated and now.waiting > max(lately.arrivals, 0) + 0.5
-        # First tokens report late, but they also see a queue that the gauges do not.
-        late = flow.started > 0 and flow.first_token_seconds / flow.started - prefill >= 2 * tolerated
-        if delayed or aged or late or flow.rejected > 0:
+        aged = self._stood >= lately.seconds >= tolerated and now.waiting > max(lately.arrivals, 0) + 0.5
+        if delayed or aged or other_harm:
             self._last_harm = now.t
-        self.saturated = self._last_harm is not None and now.t - self._last_harm <= _HOLD - 0.25
+        self.saturated = self._last_harm is not None and now.t - self._last_harm <= _HOLD
         return self.saturated

@@ -19,15 +19,14 @@ class StallWatch:
         self._longest_prefill = 0.0
 
     def add(self, t: float, flow: Flow, before: Reading, now: Reading) -> None:
-        tokens = flow.decoded or flow.prefilled or flow.steps or flow.finished
         taken = (before.headroom or 0) - (now.headroom or 0)
-        self._taken = 0 if tokens else self._taken + max(taken, 0)
+        self._taken = 0 if flow.progress else self._taken + max(taken, 0)
         if flow.prefills:
             self._longest_prefill = max(
                 self._longest_prefill * 0.999**flow.seconds, flow.prefill_seconds / flow.prefills
             )
         had_work = before.running or before.waiting or self._knocks
-        if tokens or taken or now.running != before.running or now.sleeping:
+        if flow.progress or taken or now.running != before.running or now.sleeping:
             self._quiet_since, self._knocks = t, 0
         else:
             self._knocks += max(flow.knocks - flow.rejected, 0)

@@ -48,14 +48,14 @@ class Tracker:
 
         if self._past is None or t < self._past[0].now.t:
             before, flow = reading, Flow()
-            history = History(max(self._window + 10, demand.HORIZON), _point(t, reading, flow))
+            history = History(max(self._window + 10, demand.HORIZON), _point(t, reading, True, flow))
             load.interrupt(t)
         else:
             history, before, last = self._past
             if t - history.now.t < _SHORTEST_FLOW:
                 return replace(last, reading=exported)
             flow = self._flow(t - history.now.t, before, reading)
-            history.add(_point(t, reading, history.now.flow.plus(flow)))
+            history.add(_point(t, reading, _is_fresh(flow, before, reading), history.now.flow.plus(flow)))
         self._totals = (
             _filled(exported.totals, self._totals) if share is None else _filled(reading.totals, self._totals)
         )
@@ -120,5 +120,11 @@ def _filled(totals: Totals, fallback: Totals) -> Totals:
     return Totals._make([other if own is None else own for own, other in zip(totals, fallback, strict=True)])
 
 
-def _point(t: float, reading: Reading, flow: Flow) -> Point:
-    return Point(t, reading.running or 0, reading.waiting or 0, live_usage(reading), flow)
+def _is_fresh(flow: Flow, before: Reading, now: Reading) -> bool:
+    if (before.running, before.waiting, before.headroom) != (now.running, now.waiting, now.headroom):
+        return True
+    return not (now.running or now.waiting) or (flow.progress and flow.seconds >= now.pace.period)
+
+
+def _point(t: float, reading: Reading, fresh: bool, flow: Flow) -> Point:
+    return Point(t, reading.running or 0, reading.waiting or 0, live_usage(reading), fresh, flow)
