@@ -1,0 +1,63 @@
+"""How large the recent requests are."""
+
+import math
+from typing import NamedTuple
+
+from kvgauge.signals.flow import Flow
+
+_MEMORY = 15.0
+_SHORT_MEMORY = 2.0
+_ENOUGH_REQUESTS = 6
+# Standard errors by which the latest requests must differ to be a new kind. Sizes vary by about their mean.
+_CHANGE = 2.5
+
+
+class Shape(NamedTuple):
+    """The mean request."""
+
+    prompt: float
+    computed: float
+    output: float
+    pool_share: float | None  # held while it runs
+
+
+class RecentShape:
+    def __init__(self, lifetime: Flow) -> None:
+        # The engine's whole life counts as a single request: enough to start with, and soon outweighed.
+        self._sum = lifetime.times(1 / max(lifetime.finished, 1))
+        self._latest = Flow()
+
+    def add(self, flow: Flow) -> None:
+        if not (flow.finished or flow.running_seconds):  # an idle engine keeps the shape that it last saw
+            return
+        self._sum, latest = self._sum.then(flow, _MEMORY), self._latest.then(flow, _SHORT_MEMORY)
+        self._latest = latest
+        if _differs(latest.prefilled, latest.started, self._sum.prefilled, self._sum.started):
+            self._sum = latest
+
+    @property
+    def computed(self) -> float:
+        return self._sum.prefilled / self._sum.started if self._sum.started > 1e-6 else 0
+
+    def mean(self, capacity_tokens: float | None) -> Shape | None:
+        total = self._sum
+        if total.finished < 1e-6 or not total.prompt_tokens + total.output_tokens:
+            return None
+        prompt, output = total.prompt_tokens / total.finished, total.output_tokens / total.finished
+        if total.usage_seconds and total.running_seconds >= 2:
+            return Shape(prompt, self.computed, output, total.usage_seconds / total.running_seconds)
+        share = (prompt + output / 2) / capacity_tokens if capacity_tokens else None
+        return Shape(prompt, self.computed, output, share)
+
+    @property
+    def seconds_per_token(self) -> float | None:
+        """By Little's law, for engines that time nothing."""
+        total = self._sum
+        return total.running_seconds / total.decoded if total.decoded and total.running_seconds else None
+
+
+def _differs(tokens: float, requests: float, usual_tokens: float, usual_requests: float) -> bool:
+    if requests < _ENOUGH_REQUESTS or not (tokens and usual_tokens):
+        return False
+    # A fading sum of n requests is as steady as a plain sum of 2n.
+    return abs(math.log(tokens / requests / (usual_tokens / usual_requests))) > _CHANGE / math.sqrt(2 * requests)
