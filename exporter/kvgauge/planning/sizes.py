@@ -41,10 +41,6 @@ def parse_rate(text: str) -> float:
     return _quantity(text, {"": 1, "/s": 1, "/min": 1 / 60, "/h": 1 / 3600}, "a rate such as 20, 20/s or 600/min")
 
 
-def parse_seconds(text: str) -> float:
-    return _quantity(text, {"": 1, "ms": 0.001, "s": 1, "m": 60, "min": 60}, "a time such as 12s or 2min")
-
-
 def parse_lengths(text: str) -> dict[int, float]:
     """One length, or a mix such as 2k:80%,32k:20%, as each length's share of the requests."""
     if ":" not in text:

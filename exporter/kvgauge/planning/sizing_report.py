@@ -19,6 +19,7 @@ def describe_sizing(sizing: Sizing) -> Iterator[RenderableType]:
     yield _facts(sizing)
     if sizing.steps:
         yield _steps(sizing, sizing.steps)
+    yield Text("KV memory per GPU, headroom included, by the context's length in tokens:")
     yield _concurrency_against_context(sizing)
     for note in sizing.notes:
         yield Text(f"Note: {note}")
@@ -93,11 +94,10 @@ def _steps(sizing: Sizing, steps: list[Step]) -> Table:
 
 def _concurrency_against_context(sizing: Sizing) -> Table:
     columns = sizing.table
-    result = table("Requests \\ context", *(f"{column.context_tokens:,}" for column in columns))
-    result.title, result.title_justify = "KV memory to provision per GPU", "left"
+    result = table("Requests", *(f"{column.context_tokens:,}" for column in columns))
     for count in columns[0].bytes_per_gpu_by_concurrency:
         result.add_row(f"{count:,}", *(format_bytes(column.bytes_per_gpu_by_concurrency[count]) for column in columns))
     if sizing.kv_memory_bytes_per_gpu is not None:
         result.add_section()
-        result.add_row("Fit, with headroom", *(f"{column.requests_with_headroom:,}" for column in columns))
+        result.add_row("That fit", *(f"{column.requests_with_headroom:,}" for column in columns))
     return result
