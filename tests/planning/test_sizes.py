@@ -48,6 +48,7 @@ def test_as_people_type_them(parse, text, expected):
         (parse_lengths, "2k:80%,32k", "no share"),
         (parse_lengths, "2k,32k", "2k:80%"),
         (parse_lengths, "0", "at least 1"),
+        (parse_lengths, "1:1," * 1000 + "2:1", "at most 1,000"),
         (parse_gpu, "a100", "a100-40gb, a100-80gb"),
     ],
 )

@@ -85,8 +85,8 @@ def _requests(options: argparse.Namespace) -> Requests | None:
         return None
     requests = Requests(options.context, options.output_tokens or 0, options.shared_prefix or 0, options.prefixes or 1)
     prompt = min(requests.contexts) - requests.output_tokens
-    if prompt < max(1, requests.shared_prefix):
-        raise UsageError("each --context must hold a prompt, with its --shared-prefix, and the --output-tokens")
+    if prompt <= requests.shared_prefix:
+        raise UsageError("each --context must be longer than --shared-prefix and --output-tokens together")
     return requests
 
 

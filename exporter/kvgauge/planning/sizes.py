@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 GIB = 2**30
 MAX_TOKENS = 2**30
+_MAX_LENGTHS = 1000
 _LARGEST = 2**60
 
 _QUANTITY = re.compile(r"((?:[1-9]\d{0,2}(?:,\d{3})+|\d+(?:_\d+)*)(?:\.\d*)?|\.\d+)(e\d{1,2})?\s*([a-z%/]*)")
@@ -45,6 +46,8 @@ def parse_lengths(text: str) -> dict[int, float]:
     """One length, or a mix such as 2k:80%,32k:20%, as each length's share of the requests."""
     if ":" not in text:
         return {_length(text): 1.0}
+    if text.count(",") >= _MAX_LENGTHS:
+        raise ValueError(f"a mix may have at most {_MAX_LENGTHS:,} lengths")
     weights: dict[int, float] = {}
     for part in text.split(","):
         length, colon, weight = part.partition(":")

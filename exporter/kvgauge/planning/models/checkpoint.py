@@ -32,7 +32,7 @@ def load_architecture(model: str) -> Architecture:
         with _hub(model) as hub:
             path = Path(hub.hf_hub_download(model, "config.json"))
     else:
-        path = Path(model).expanduser()
+        path = Path(model)
     document = _read_config(path / "config.json" if path.is_dir() else path)
     try:
         return read_architecture(document)
@@ -51,7 +51,7 @@ def weights_bytes(model: str) -> int | None:
             except hub.errors.EntryNotFoundError:
                 size: int | None = hub.get_hf_file_metadata(hub.hf_hub_url(model, "model.safetensors")).size
                 return size
-    path = Path(model).expanduser()
+    path = Path(model)
     if not path.is_dir() and path.name != "config.json":
         return None
     folder = path if path.is_dir() else path.parent
