@@ -1,0 +1,133 @@
+"""Whether the prefix cache pays off, and how long the KV pools will last."""
+
+from grafana_foundation_sdk.models.common import VisibilityMode
+from grafana_foundation_sdk.models.dashboard import Dashboard
+
+from grafana.generator.panels import Column, Line, graph, listing, page, with_colours, with_zones
+from grafana.generator.scales import REQUESTS, SECONDS, SHARE, TEAL, TOKENS, Scale
+from grafana.generator.selection import MODEL_LABELS, MODEL_NAME, MODELS, PODS, link, of_models, with_replica_name
+
+PLOTTED_REPLICAS = 5
+
+ZONES = Scale("percentunit", 0, top=1, colours={0: "orange", 0.3: "yellow", 0.7: "green"})
+CONDITION = Scale("none", words={0: ("warm", "text"), 1: ("warming", "blue"), 2: ("eviction storm", "orange")})
+FIRST_TOKEN = f"model_engine:kvgauge_time_to_first_token_seconds:p95{{{MODELS}}}"
+
+# The five signals and their score: title, expression, how to read it.
+SIGNALS = (
+    (
+        "Utilisation",
+        f"1 - {of_models('headroom:ratio')}",
+        "Share of the KV pools that running requests hold. High is healthy as long as nothing waits.",
+    ),
+    (
+        "Hit rate",
+        of_models("prefix_hit:ratio_rate2m"),
+        "Share of prompt tokens served from any cache tier. Compare a model with its own past.",
+    ),
+    (
+        "Evictions",
+        of_models("eviction:ratio"),
+        "Share of the pools evicted per window, a minute by default. It matters when the hit rate falls with it.",
+    ),
+    (
+        "Throughput",
+        of_models("throughput:ratio"),
+        "Work done over the work that could have been done. A model that keeps up scores 100% at any load.",
+    ),
+    (
+        "Recomputed",
+        of_models("recompute:ratio"),
+        "Share of computed tokens that were computed again after a preemption. Above zero, a pool ran out.",
+    ),
+    (
+        "Efficiency",
+        of_models("cache_efficiency:ratio"),
+        "Hit rate x (1 - evictions) x throughput. Prompts that share no prefix score 0 on a healthy model.",
+    ),
+)
+
+
+def build() -> Dashboard:
+    purpose = "Whether the prefix cache pays off, and how long the KV pools will last."
+    signals = [graph(title, reading, SHARE, Line(MODEL_NAME, expr)) for title, expr, reading in SIGNALS]
+    return page("cache", "Cache and capacity", purpose, _payoff(), [_models()], signals[:3], signals[3:], _exhaustion())
+
+
+def _payoff() -> list:
+    # A decode worker looks up the prompts that a prefill worker has already counted.
+    prefilling = f'{MODELS}, role!="decode"'
+    by_tier = graph(
+        "Hit rate by tier, chosen models together",
+        "Tiers stack up to the whole hit rate. Below 30% most prefill is recomputed, up to 70% reuse is partial, and "
+        "above that it is strong. Decode workers are left out.",
+        SHARE,
+        Line(
+            "{{tier}}",
+            f"sum by (tier) (model:kvgauge_prefix_hit_tokens:rate2m{{{prefilling}}})\n"
+            f"/ on () group_left () (sum(model:kvgauge_prefix_query_tokens:rate2m{{{prefilling}}}) > 0)",
+        ),
+        stacked=True,
+    )
+    with_colours(by_tier, device="blue", host="purple", external=TEAL)
+    return [
+        with_zones(by_tier, ZONES),
+        graph(
+            "Time to first token, p95",
+            "If it rises as the hit rate falls, the cache is the cause. If it is high while reuse is strong, look at "
+            "the queue.",
+            SECONDS,
+            Line(MODEL_NAME + " {{engine}} {{version}}", FIRST_TOKEN),
+        ),
+    ]
+
+
+def _models():
+    condition = (
+        f"2 * (kvgauge_eviction_storm{{{MODELS}}} == 1 unless kvgauge_prefix_cache_warming{{{MODELS}}} == 1)\n"
+        f"or kvgauge_prefix_cache_warming{{{MODELS}}}"
+    )
+    return listing(
+        "The five signals and the efficiency score",
+        "Each model now; the graphs below explain the columns. Cache is the worst replica's condition: a warming cache "
+        "explains a low hit rate. Click a model to see it alone.",
+        MODEL_LABELS,
+        f"pod:kvgauge_serving:bool{{{MODELS}}}",
+        Column("model", link=link("Only this model", "cache", "model"), width=240),
+        Column("role"),
+        Column("namespace"),
+        Column("cluster"),
+        Column("Cache", CONDITION, condition),
+        *(Column(title, SHARE, expr) for title, expr, _ in SIGNALS),
+        worst_first="Cache",
+    )
+
+
+def _lowest(metric: str) -> Line:
+    """The same few replicas across the whole graph: those that fell lowest in it."""
+    series = f"{metric}{{{PODS}}}"
+    lowest = f"bottomk({PLOTTED_REPLICAS}, min_over_time({series}[$__range] @ end()))"
+    return Line("{{replica}}", f"min by (namespace, replica) ({with_replica_name(f'{series} and {lowest}')})")
+
+
+def _exhaustion() -> list:
+    return [
+        graph(
+            "KV headroom in tokens",
+            "Tokens that a model's replicas could still take. Over days, falling troughs show when to add capacity.",
+            TOKENS,
+            Line(MODEL_NAME, of_models("headroom_tokens:sum")),
+        ),
+        graph(
+            f"Requests that still fit, lowest {PLOTTED_REPLICAS} replicas",
+            "How many more requests of the recent size fit in a replica's tightest pool. At zero, the next one waits.",
+            REQUESTS,
+            _lowest("kvgauge_headroom_requests"),
+        ).decimals(0),
+        graph(
+            f"Time until a pool is full, soonest {PLOTTED_REPLICAS} replicas",
+            "At the present trend. A replica appears only while its pool is filling, so no data is usual here.",
+            SECONDS,
+            _lowest("kvgauge_headroom_exhaustion_seconds"),
+        ).show_points(VisibilityMode.ALWAYS),
+    ]

@@ -1,0 +1,164 @@
+"""Which model is in trouble, and why. Graphs read per-model rules, so their cost does not grow with the pods."""
+
+from grafana_foundation_sdk.models.dashboard import Dashboard
+
+from grafana.generator.panels import Column, Line, graph, listing, number, page, timeline
+from grafana.generator.scales import COUNT, GREY, LOAD, REQUESTS, SECONDS, SHARE, faults
+from grafana.generator.selection import MODEL_LABELS, MODEL_NAME, MODELS, POD_LABELS, PODS, link, of_models, of_pods
+from grafana.generator.states import BOTTLENECK, STATE, bottleneck, model_state, replica_state
+
+LISTED_REPLICAS = 20
+
+SERVING = f"pod:kvgauge_serving:bool{{{MODELS}}}"
+NEEDED = of_models("replicas_needed:ceil")
+RUNNING = of_models("replicas:count")
+
+
+def build() -> Dashboard:
+    purpose = "Which model is in trouble and why, and how many replicas it needs."
+    return page("fleet", "Fleet", purpose, _counts(), [_models()], [_history()], _signals(), _demand(), [_replicas()])
+
+
+def _counts() -> list:
+    return [
+        number(
+            "Models overloaded",
+            "Models that delay or refuse requests as a whole, and not just on one replica.",
+            faults("red"),
+            f"sum({of_models('harmed:bool')})",
+        ),
+        number(
+            "Replicas saturated",
+            "Replicas that cannot keep up. The tables below name them and their bottleneck.",
+            faults("orange"),
+            f"sum({of_models('saturated_replicas:sum')})",
+        ),
+        number(
+            "Replicas stalled",
+            "Replicas that have requests and make no progress. Their health checks may still pass.",
+            faults("red"),
+            f"sum(max without (target, rank) (kvgauge_engine_stalled{{{MODELS}}}))",
+        ),
+        number(
+            "Replicas down",
+            "Replicas whose engine was serving and no longer answers. One that is still loading is not counted.",
+            faults("orange"),
+            f"sum(1 - {SERVING})",
+        ),
+        number(
+            "Replicas to add",
+            "Replicas that would bring every model down to the target load. Spares of other models do not count.",
+            faults("yellow"),
+            f"sum(clamp_min({NEEDED} - {RUNNING}, 0))",
+        ),
+        number(
+            "Sidecars silent",
+            "Sidecars of any model that Prometheus cannot scrape. Their replicas are missing from every other panel.",
+            faults("orange"),
+            'sum(1 - up{job=~".*kvgauge.*", namespace=~"$namespace"})',
+        ),
+    ]
+
+
+def _models():
+    return listing(
+        "Models, worst first",
+        "Each model now: State says whether requests are harmed, and Bottleneck why. Load above 100% is more than the "
+        "replicas can sustain. Delay is that of the worst replica. Click a model to see it alone.",
+        MODEL_LABELS,
+        SERVING,
+        Column("model", link=link("Only this model", "fleet", "model"), width=240),
+        Column("role"),
+        Column("namespace"),
+        Column("cluster"),
+        Column("State", STATE, model_state()),
+        Column("Bottleneck", BOTTLENECK, bottleneck("model:kvgauge_bottleneck_replicas:sum", MODELS, MODEL_LABELS)),
+        Column("Load", LOAD, of_models("saturation:ratio")),
+        Column("Replicas", COUNT, RUNNING),
+        Column("Needed", COUNT, NEEDED),
+        Column("Waiting", REQUESTS, of_models("requests_waiting:sum")),
+        Column("Queue delay", SECONDS, of_models("queue_delay_seconds:max")),
+        Column("Headroom", SHARE, of_models("headroom:ratio")),
+        Column("Hit rate", SHARE, of_models("prefix_hit:ratio_rate2m")),
+        worst_first="State",
+    )
+
+
+def _history():
+    reading = "When each model's trouble began and ended. Saturated means some replicas; overloaded, the whole model."
+    return timeline("State of each model", reading, STATE, Line(MODEL_NAME, model_state())).per_page(10).height(7)
+
+
+def _signals() -> list:
+    return [
+        graph(
+            "Load",
+            "Demand over what a model's replicas can sustain. Above the red line, queues grow.",
+            LOAD,
+            Line(MODEL_NAME, of_models("saturation:ratio")),
+            Line("target", "max(setting:kvgauge_target_load:ratio)", GREY, dashed=True),
+            limit=1,
+        ),
+        graph(
+            "KV headroom",
+            "Share of a model's KV pools that new requests could take. Low headroom with no queue is healthy.",
+            SHARE,
+            Line(MODEL_NAME, of_models("headroom:ratio")),
+        ),
+        graph(
+            "Prefix hit rate",
+            "Share of prompt tokens served from a cache. Compare a model with its own past; a gap means no traffic.",
+            SHARE,
+            Line(MODEL_NAME, of_models("prefix_hit:ratio_rate2m")),
+        ),
+    ]
+
+
+def _demand() -> list:
+    return [
+        graph(
+            "Replicas needed and running",
+            "Totals of the chosen models: needed is their work at the target load. Choose one to judge its scaling.",
+            COUNT,
+            Line("running", f"sum({RUNNING})", "blue"),
+            Line("needed", f"sum({NEEDED})", "orange", dashed=True),
+        ).decimals(0),
+        graph(
+            "Queue delay of the worst replica",
+            "How long a request that arrives now would wait at a model's slowest replica.",
+            SECONDS,
+            Line(MODEL_NAME, of_models("queue_delay_seconds:max")),
+        ),
+        graph(
+            "Imbalance",
+            "The busiest replica's load less its model's mean. If it stays high, look at the routing.",
+            LOAD,
+            Line(MODEL_NAME, of_models("saturation:imbalance")),
+        ),
+    ]
+
+
+def _replicas():
+    # Down and stalled replicas come before any load.
+    urgency = (
+        f"(pod:kvgauge_serving:bool{{{PODS}}} == 0) + Inf"
+        f' or max without (cause) (pod:kvgauge_bottleneck:max{{{PODS}, cause="stall"}} == 1) + Inf'
+        f" or {of_pods('saturation:ratio')}"
+    )
+    return listing(
+        f"Replicas, worst {LISTED_REPLICAS}",
+        "Replicas that are down or stalled, then those with the highest load. Click one to open it.",
+        POD_LABELS,
+        f"topk({LISTED_REPLICAS}, {urgency})",
+        Column("pod", link=link("Open this replica", "replica", "namespace", "pod"), width=240),
+        Column("instance", link=link("Open this replica", "replica", "instance"), width=170),
+        Column("model", width=240),
+        Column("role"),
+        Column("State", STATE, replica_state(PODS)),
+        Column("Bottleneck", BOTTLENECK, bottleneck("pod:kvgauge_bottleneck:max", PODS, POD_LABELS)),
+        Column("Load", LOAD, of_pods("saturation:ratio")),
+        Column("Waiting", REQUESTS, of_pods("requests_waiting:sum")),
+        Column("Queue delay", SECONDS, of_pods("queue_delay_seconds:max")),
+        Column("Headroom", SHARE, of_pods("headroom:ratio")),
+        worst_first="State",
+    ).height(12)

@@ -1,0 +1,239 @@
+"""One replica in detail. It reads the sidecar's own series, so it is as fresh as the last scrape and needs no rules."""
+
+from grafana_foundation_sdk.models.dashboard import Dashboard
+
+from grafana.generator.panels import Column, Line, graph, listing, number, page, timeline
+from grafana.generator.scales import (
+    LOAD,
+    QUALITY,
+    REQUEST_RATE,
+    REQUESTS,
+    SECONDS,
+    SHARE,
+    TEAL,
+    TEXT,
+    TOKEN_RATE,
+    TOKENS,
+)
+from grafana.generator.selection import REPLICA, SIDECAR, with_replica_name
+from grafana.generator.states import BOTTLENECK, STATE, bottleneck, replica_state
+
+RANK_NAME = "{{target}} rank {{rank}}"
+ENGINE_UP = f"kvgauge_engine_up{{{SIDECAR}}}"
+PRESENT_STATE = replica_state(REPLICA, "instance", down=f"{ENGINE_UP} == 0")
+
+
+def build() -> Dashboard:
+    purpose = "One replica: its pool, its queue, what binds it, and how far its numbers can be trusted."
+    rows = _identity(), _present(), _history(), _pressure(), _queue(), _work(), _trust()
+    return page("replica", "Replica", purpose, *rows, one_replica=True)
+
+
+def _series(name: str, matcher: str = "") -> str:
+    return f"kvgauge_{name}{{{', '.join(filter(None, [REPLICA, matcher]))}}}"
+
+
+def _rate(name: str) -> str:
+    return f"rate({_series(name)}[$__rate_interval])"
+
+
+def _by_rank(name: str) -> Line:
+    return Line(RANK_NAME, f"max by (target, rank) ({_series(name)})")
+
+
+def _quantiles(histogram: str) -> list[Line]:
+    # Per target, because one sidecar may read engines with different buckets. ">= 0" drops the NaN of an idle one.
+    buckets = f"sum by (target, le) ({_rate(f'{histogram}_bucket')})"
+    return [
+        Line(f"p{percent}", f"max(histogram_quantile({percent / 100}, {buckets}) >= 0)", colour)
+        for percent, colour in {50: "blue", 95: "purple"}.items()
+    ]
+
+
+def _identity() -> list:
+    return [
+        number(
+            "Replica",
+            "The replica that this page shows. Choose another with Pod or Instance.",
+            TEXT,
+            f"group by (replica) ({with_replica_name(ENGINE_UP)})",
+            name="{{replica}}",
+        ),
+        number(
+            "Model and role",
+            "What the engine serves. Some engines name no model.",
+            TEXT,
+            f"group by (model, role) ({_series('pod_saturation_ratio')})",
+            name="{{model}} {{role}}",
+        ),
+        number(
+            "Engine",
+            "The engine that kvgauge recognised, and its version where it tells one.",
+            TEXT,
+            f"group by (engine, version) (kvgauge_engine_info{{{SIDECAR}}})",
+            name="{{engine}} {{version}}",
+        ),
+    ]
+
+
+def _present() -> list:
+    return [
+        number("State", "The worst state of any rank. Down includes still loading.", STATE, f"max({PRESENT_STATE})"),
+        number(
+            "Bottleneck",
+            "What binds while the replica is saturated: the KV pool, prompt compute, the limit on requests, or a stall.",
+            BOTTLENECK,
+            bottleneck("kvgauge_bottleneck", REPLICA, "instance"),
+        ),
+        number(
+            "Load",
+            "Demand over what this replica can sustain. At 200% it would take two.",
+            LOAD,
+            f"max({_series('pod_saturation_ratio')})",
+        ),
+        number(
+            "Queue delay",
+            "How long a request that arrives now would wait on the slowest rank.",
+            SECONDS,
+            f"max({_series('queue_delay_seconds')})",
+        ),
+        number(
+            "KV headroom",
+            "Share of the tightest pool that new requests could take. Low headroom with no queue is healthy.",
+            SHARE,
+            f"min({_series('headroom_ratio')})",
+        ),
+        number(
+            "Prefix hit rate",
+            "Share of recent prompt tokens served from a cache. With no traffic there is no data.",
+            SHARE,
+            f"sum({_rate('prefix_hit_tokens_total')}) / (sum({_rate('prefix_query_tokens_total')}) > 0)",
+        ),
+    ]
+
+
+def _history() -> list:
+    return [
+        timeline(
+            "State over time",
+            "When the replica was saturated, stalled, asleep or down. No data means that its sidecar was not scraped.",
+            STATE,
+            Line("state", f"max({PRESENT_STATE})"),
+        ),
+        timeline(
+            "Bottleneck over time",
+            "What to relieve: kv wants more KV memory, prefill more replicas or prefix reuse, slots a higher limit on "
+            "concurrent requests, and stall a restart.",
+            BOTTLENECK,
+            Line("cause", bottleneck("kvgauge_bottleneck", REPLICA, "instance")),
+        ),
+    ]
+
+
+def _pressure() -> list:
+    used, evictable, free = (_series("kv_tokens", f'state="{state}"') for state in ("used", "evictable", "free"))
+    headroom = _series("headroom_tokens")
+    split = f"{free} and ignoring (state) {evictable}"
+    return [
+        graph(
+            "Load by rank",
+            "Demand over what each data-parallel rank can sustain. Above the red line, its queue grows.",
+            LOAD,
+            _by_rank("saturation_ratio"),
+            limit=1,
+        ),
+        graph(
+            "KV pool",
+            "Running requests hold the used part, and new ones can take the rest. An engine that does not tell "
+            "evictable from free, such as vLLM, shows the two as one.",
+            TOKENS,
+            Line("used", f"sum({used} or ignoring (state) ({_series('kv_capacity_tokens')} - {headroom}))", "orange"),
+            Line("evictable", f"sum({evictable} and ignoring (state) {free})", "blue"),
+            Line("free", f"sum({split})", "green"),
+            Line("evictable or free", f"sum({headroom} unless ignoring (state) ({split}))", TEAL),
+            stacked=True,
+        ),
+        graph(
+            "KV headroom by rank",
+            "Share of each rank's pool that new requests could take. It is there even when the pool's size is unknown.",
+            SHARE,
+            _by_rank("headroom_ratio"),
+        ),
+    ]
+
+
+def _queue() -> list:
+    return [
+        graph(
+            "Requests",
+            "Waiting that does not return to zero is a standing queue. Blocked requests wait for something other than "
+            "capacity, and are not load.",
+            REQUESTS,
+            Line("running", f"sum({_series('requests_running')})", "blue"),
+            Line("waiting", f"sum({_series('requests_waiting')})", "orange"),
+            Line("blocked", f"sum({_series('requests_blocked')})", "purple"),
+        ).decimals(0),
+        graph(
+            "Queue delay by rank",
+            "How long a request that arrives now would wait. It rises before first-token time does.",
+            SECONDS,
+            _by_rank("queue_delay_seconds"),
+        ),
+        graph(
+            "Time to first token",
+            "From arrival to the first token, queueing included. A request counts only once it gets through.",
+            SECONDS,
+            *_quantiles("time_to_first_token_seconds"),
+        ),
+    ]
+
+
+def _work() -> list:
+    return [
+        graph(
+            "Tokens",
+            "Work done. Prompt tokens include those served from a cache.",
+            TOKEN_RATE,
+            Line("prompt", f"sum({_rate('prompt_tokens_total')})", "blue"),
+            Line("output", f"sum({_rate('generation_tokens_total')})", "purple"),
+        ),
+        graph(
+            "Preempted and refused",
+            "Requests pushed out for lack of KV memory, or turned away. A line is missing if the engine has no count.",
+            REQUEST_RATE,
+            Line(
+                "{{outcome}}",
+                f'label_replace(sum({_rate("preemptions_total")}), "outcome", "preempted", "", "")\n'
+                f'or label_replace(sum({_rate("requests_rejected_total")}), "outcome", "refused", "", "")',
+            ),
+        ),
+        graph(
+            "Time between tokens",
+            "The pace of a stream once it has begun. It rises with the batch, and when long prompts interrupt decoding.",
+            SECONDS,
+            *_quantiles("inter_token_latency_seconds"),
+        ).axis_soft_max(0.01),
+    ]
+
+
+def _trust() -> list:
+    no_quirk = f'label_replace({ENGINE_UP} == 1, "quirk", "none", "", "")'
+    return [
+        listing(
+            "Signals",
+            "How far each signal can be trusted on this engine. Panels that rest on an absent one show no data.",
+            "target, signal, quality",
+            f"kvgauge_signal_quality{{{SIDECAR}}}",
+            Column("signal"),
+            Column("quality", QUALITY),
+            Column("target"),
+        ).height(7),
+        listing(
+            "Quirks",
+            "Faults in the engine's own metrics that kvgauge is repairing or leaving out. `kvgauge inspect` explains each.",
+            "target, quirk",
+            f"kvgauge_quirk_active{{{SIDECAR}}} or ignoring (quirk) {no_quirk}",
+            Column("quirk"),
+            Column("target"),
+        ).height(7),
+    ]

@@ -1,0 +1,71 @@
+"""States in words. PromQL gives only numbers, so each state is a code that a scale turns back into its word."""
+
+from grafana.generator.scales import NEAR_LIMIT, Scale
+from grafana.generator.selection import MODEL_LABELS, MODELS, POD_LABELS
+
+# Mildest first, so that sorting by code puts the worst on top.
+_STATES = {
+    "asleep": "blue",
+    "ok": "green",
+    "near limit": "yellow",
+    "replica down": "orange",
+    "saturated": "orange",
+    "overloaded": "red",
+    "stalled": "dark-red",
+    "down": "dark-red",
+}
+_CAUSES = {"kv": "purple", "prefill": "orange", "slots": "blue", "stall": "red"}
+_BITS = {cause: 2**position for position, cause in enumerate(_CAUSES)}
+
+
+def _causes_in(code: int) -> tuple[str, str]:
+    causes = [cause for cause, bit in _BITS.items() if code & bit]
+    return (", ".join(causes), _CAUSES[causes[-1]]) if causes else ("none", "green")
+
+
+STATE = Scale("none", words=dict(enumerate(_STATES.items())))
+BOTTLENECK = Scale("none", words={code: _causes_in(code) for code in range(2 ** len(_CAUSES))})
+
+
+def _first_of(labels: str, conditions: dict[str, str]) -> str:
+    codes = list(_STATES)
+    return "\nor ".join(f"{codes.index(state)} * group by ({labels}) ({test})" for state, test in conditions.items())
+
+
+def model_state() -> str:
+    return _first_of(
+        MODEL_LABELS,
+        {
+            "down": f"max by ({MODEL_LABELS}) (pod:kvgauge_serving:bool{{{MODELS}}}) == 0",
+            "stalled": f'model:kvgauge_bottleneck_replicas:sum{{{MODELS}, cause="stall"}} > 0',
+            "overloaded": f"model:kvgauge_harmed:bool{{{MODELS}}} == 1",
+            "saturated": f"model:kvgauge_saturated_replicas:sum{{{MODELS}}} > 0",
+            "replica down": f"pod:kvgauge_serving:bool{{{MODELS}}} == 0",
+            "near limit": f"model:kvgauge_saturation:ratio{{{MODELS}}} >= {NEAR_LIMIT}",
+            "ok": f"model:kvgauge_saturation:ratio{{{MODELS}}}",
+            "asleep": f"kvgauge_engine_sleeping{{{MODELS}}} == 1",
+        },
+    )
+
+
+def replica_state(matchers: str, labels: str = POD_LABELS, down: str | None = None) -> str:
+    return _first_of(
+        labels,
+        {
+            "down": down or f"pod:kvgauge_serving:bool{{{matchers}}} == 0",
+            "asleep": f"kvgauge_engine_sleeping{{{matchers}}} == 1",
+            "stalled": f"kvgauge_engine_stalled{{{matchers}}} == 1",
+            "saturated": f"kvgauge_saturated{{{matchers}}} == 1",
+            "near limit": f"kvgauge_pod_saturation_ratio{{{matchers}}} >= {NEAR_LIMIT}",
+            "ok": f"kvgauge_saturated{{{matchers}}} == 0",
+        },
+    )
+
+
+def bottleneck(metric: str, matchers: str, labels: str) -> str:
+    """One bit for each cause, since replicas or ranks can be bound by different ones at once."""
+    bits = (
+        f'{bit} * sgn(max by ({labels}, cause) ({metric}{{{matchers}, cause="{cause}"}}))'
+        for cause, bit in _BITS.items()
+    )
+    return f"sum by ({labels}) (\n" + "\nor ".join(bits) + "\n)"

@@ -1,0 +1,97 @@
+import re
+from itertools import combinations
+from typing import get_args
+
+import pytest
+import yaml
+
+from grafana.generator import DASHBOARDS, render
+from kvgauge.assessment import Cause
+from kvgauge.outputs import catalog
+from kvgauge.reading import Quality
+from tests.dashboards.viewer import FOLDER, NAMES, dashboard, panel, panels, settings, shown
+from tests.support.places import ROOT
+from tests.support.prometheus import RULES, rules
+
+
+# The SDK prefers a newer schema, which file provisioning in Grafana 12 does not read by default.
+@pytest.mark.filterwarnings("ignore:Prefer using dashboardv2")
+@pytest.mark.parametrize("name", DASHBOARDS)
+def test_the_committed_json_is_current(name, golden):
+    golden(FOLDER / "dashboards" / f"{name}.json", render(name))
+
+
+def fields(each):
+    names = [override["matcher"]["options"] for override in each["fieldConfig"]["overrides"]]
+    return [settings(each, name) for name in [None, *names]]
+
+
+@pytest.mark.parametrize(("name", "title"), panels())
+def test_a_panel_says_how_to_read_it_and_never_shows_unknown_as_zero_or_green(name, title):
+    each = panel(name, title)
+    assert re.fullmatch(r"[A-Z].{20,}\.", each["description"])
+    for field in fields(each):
+        assert field["unit"]
+        assert field["noValue"] == "no data"
+        assert field["thresholds"]["steps"][0]["color"] in ("text", "transparent")
+        assert not field.get("custom", {}).get("spanNulls")
+    for target in each["targets"]:
+        assert target["datasource"]["uid"] == "${datasource}"
+        assert "vector(" not in target["expr"]
+        # A number taken from a range would outlive its series.
+        assert target["instant"] == (each["type"] in ("stat", "table"))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_dashboard_reads_only_series_and_variables_that_exist(name):
+    board = dashboard(name)
+    metrics = [*catalog.ENGINE_METRICS, catalog.POD_SATURATION, *sum(catalog.RANK_METRICS.values(), ())]
+    exported = {f"kvgauge_{metric.name}{'_bucket' if metric.histogram else ''}" for metric in metrics}
+    recorded = {rule["record"] for rule in rules(RULES / "recording-rules.yaml")}
+    variables = {variable["name"] for variable in board["templating"]["list"]}
+    queries = " ".join(target["expr"] for each in board["panels"] for target in each["targets"])
+
+    assert set(re.findall(r"[\w:]*kvgauge_[\w:]+", queries)) <= exported | (set() if name == "replica" else recorded)
+    assert {"datasource", "namespace", "model", "pod"} <= variables
+    assert set(re.findall(r"\$([a-z]+)", queries)) == variables - {"datasource"}
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_panels_fit_the_grid_without_overlap(name):
+    def cells(x, y, w, h):
+        return {(column, row) for column in range(x, x + w) for row in range(y, y + h)}
+
+    areas = [cells(**each["gridPos"]) for each in dashboard(name)["panels"]]
+    assert max(column for area in areas for column, _ in area) == 23
+    assert not any(one & other for one, other in combinations(areas, 2))
+
+
+def test_links_set_variables_that_their_dashboard_has():
+    boards = {board["uid"]: board for board in map(dashboard, NAMES)}
+    urls = [link["url"] for each in panels() for field in fields(panel(*each)) for link in field.get("links", [])]
+    assert urls
+    for url in urls:
+        variables = {variable["name"] for variable in boards[re.match(r"/d/([\w-]+)", url)[1]]["templating"]["list"]}
+        assert set(re.findall(r"var-(\w+)", url)) <= variables
+
+
+def test_every_cause_and_quality_has_its_word():
+    bottleneck = panel("replica", "Bottleneck")["fieldConfig"]["defaults"]
+    assert {shown(str(2**bit), bottleneck) for bit in range(len(get_args(Cause)))} == set(get_args(Cause))
+    quality = settings(panel("replica", "Signals"), "quality")
+    assert [shown(word, quality) for word in get_args(Quality)] == list(get_args(Quality))
+
+
+def test_provisioning_matches_the_compose_file():
+    def read(path):
+        return yaml.safe_load(path.read_text())
+
+    services = read(ROOT / "config" / "compose" / "compose.yaml")["services"]
+    scraping = read(ROOT / "config" / "compose" / "prometheus.yaml")["global"]
+    (source,) = read(FOLDER / "provisioning" / "datasources" / "kvgauge.yaml")["datasources"]
+    (provider,) = read(FOLDER / "provisioning" / "dashboards" / "kvgauge.yaml")["providers"]
+
+    host, port = source["url"].removeprefix("http://").split(":")
+    assert services[host]["ports"][0].endswith(f":{port}")
+    assert source["jsonData"]["timeInterval"] == scraping["scrape_interval"]
+    assert f"../../grafana/dashboards:{provider['options']['path']}:ro" in services["grafana"]["volumes"]
