@@ -1,0 +1,38 @@
+# kvgauge's settings. All are optional; values are the defaults unless a comment says "Example".
+# A flag (--poll-interval) or a variable (KVGAUGE_POLL_INTERVAL) overrides this file.
+# Check a file with: kvgauge check-config FILE
+
+# The engine's base URL or its full metrics URL. Give a list for a pod with one port per rank.
+#engine_url: http://127.0.0.1:8000
+
+# Where kvgauge serves. It has no authentication; the container image listens on 0.0.0.0.
+#listen: 127.0.0.1:9488
+
+# Time between polls. Unset, it is 1s, and longer for an idle engine or a page that is costly to it. Example:
+#poll_interval: 2s
+
+# The time over which hit rate and cache efficiency are taken.
+#window: 60s
+
+# The queueing delay at which the engine counts as saturated.
+# Unset, it is 1.5s, or the time of four typical prefills if that is longer. Example:
+#tolerated_delay: 5s
+
+# A file with the engine's bearer token, read again after a 401. KVGAUGE_TOKEN can hold the token instead. Example:
+#token_file: /var/run/secrets/engine/token
+
+# A private certificate authority, for an https engine. Example:
+#ca_file: /etc/kvgauge/ca.pem
+
+# unified, prefill or decode. Unset, it is detected. Example:
+#role: decode
+
+# The engine's limit on running requests, per rank (vLLM's --max-num-seqs).
+# Unset, it is read from the engine, or else learned at the first overload. Example:
+#max_concurrency: 64
+
+# The KV pool's size per rank, for engines and models whose page does not tell it. Example:
+#kv_capacity_tokens: 476016
+
+# Reads a new or forked metric name as a known one. Example:
+#metric_names: {"vllm:kv_pool_usage_ratio": "vllm:kv_cache_usage_perc"}

@@ -1,0 +1,60 @@
+"""The output page: golden, clean for promtool, and scraped by a real Prometheus."""
+
+import re
+import subprocess
+
+import pytest
+from pytest import approx
+
+from kvgauge.outputs.exposition import Exposition
+from kvgauge.sources.recording import read_recording
+from tests.support import prometheus
+from tests.support.pages import RECORDINGS, Exported, recordings, replayed
+from tests.support.places import DATA, program
+from tests.support.processes import StandIn, eventually, sidecar
+
+RUN, OVERLOADED = "vllm-0.36.0-overload-prefill", 60
+GOLDEN = DATA / "golden.prom"
+
+
+def test_the_golden_page(golden):
+    page = Exposition().page([replayed(RUN)[OVERLOADED]])
+    # The last digits of a fitted value differ between maths libraries.
+    golden(GOLDEN, re.sub(r"(?m) (\d+\.\d{4,})$", lambda value: f" {float(value[1]):.3f}", page))
+
+
+def test_promtool_finds_nothing():
+    with GOLDEN.open() as page:
+        result = subprocess.run([program("promtool"), "check", "metrics"], stdin=page, capture_output=True, text=True)
+    assert (result.returncode, result.stdout + result.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("name", recordings())
+def test_a_rank_has_at_most_sixty_series(name):
+    pages = [Exported(Exposition().page([assessment])) for assessment in replayed(name)[::20]]
+    histogram = re.compile("_(bucket|count|sum)$")
+    assert max(sum(not histogram.search(sample.name) for sample in page.samples) for page in pages) <= 60
+
+
+@pytest.mark.parametrize("major", [2, 3])
+def test_a_real_prometheus_sees_the_overload(major):
+    bodies = [scrape.body for scrape in read_recording(RECORDINGS / RUN / "scrapes.jsonl.gz")]
+    pages = iter(bodies[OVERLOADED - 3 : OVERLOADED + 12])
+    last = bodies[OVERLOADED + 12]
+    with (
+        StandIn({"/metrics": lambda _: next(pages, last)}) as engine,
+        sidecar("--engine-url", engine.url, "--poll-interval", 1) as gauge,
+    ):
+        target = {"static_configs": [{"targets": [f"127.0.0.1:{gauge.port}"]}], "scrape_interval": "1s"}
+        jobs = [{"job_name": "kvgauge"} | target, {"job_name": "engine", "metrics_path": "/metrics/engine"} | target]
+        with prometheus.running({"scrape_configs": jobs}, major=major) as server:
+
+            def value(query):
+                return float(eventually(lambda: server.query(query))[0]["value"][1])
+
+            assert value("kvgauge_saturation_ratio and on (rank) kvgauge_bottleneck{cause='prefill'} == 1") >= 1
+            assert value("kvgauge_headroom_ratio") > 0.7
+            assert value("kvgauge_prefix_hit_ratio") == 0
+            assert value("vllm:kv_cache_usage_perc") == approx(0.15, abs=0.15)
+            stored = {result["metric"]["__name__"] for result in server.query("{job='kvgauge'}")}
+    assert {sample.name for sample in Exported(GOLDEN.read_text()).samples} <= stored

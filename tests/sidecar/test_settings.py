@@ -1,0 +1,95 @@
+import argparse
+
+import pytest
+
+from kvgauge import settings
+from kvgauge.errors import UserError
+from tests.support.places import ROOT
+from tests.support.processes import kvgauge
+
+EXAMPLE = ROOT / "config" / "kvgauge.example.yaml"
+
+
+@pytest.fixture
+def load(tmp_path):
+    def loaded(text="", flags=(), **environment):
+        file = tmp_path / "settings.yaml"
+        file.write_bytes(text.encode() if isinstance(text, str) else text)
+        parser = argparse.ArgumentParser()
+        settings.add_flags(parser, settings.FLAGS)
+        return settings.load(parser.parse_args(["--config", str(file), *flags]), environment)
+
+    return loaded
+
+
+def test_a_flag_beats_a_variable_beats_the_file_beats_the_default(load):
+    assert load().window == 60
+    assert load("window: 10").window == 10
+    assert load("window: 10", KVGAUGE_WINDOW="20").window == 20
+    assert load("window: 10", ["--window", "30"], KVGAUGE_WINDOW="20").window == 30
+
+
+def test_engine_urls_repeat_in_every_form(load):
+    expected = ("http://a:1", "https://b:2/metrics")
+    assert load(flags=["--engine-url", "a:1", "--engine-url", expected[1]]).engine_url == expected
+    assert load(KVGAUGE_ENGINE_URL="a:1, https://b:2/metrics").engine_url == expected
+    assert load("engine_url: [a:1, 'https://b:2/metrics', 'http://a:1']").engine_url == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "poll_interval: 0.5\nrole: decode\n",
+        "\ufeff---\r\n\r\npoll_interval: 0.5  \r\nrole: decode\r\n",
+        "Poll-Interval: 500ms\nROLE: Decode\nwindow:\n",
+        "poll_interval: '.5 s'\nrole: decode".encode("utf-16"),
+    ],
+)
+def test_a_file_as_people_type_it(load, text):
+    assert load(text) == settings.Settings(poll_interval=0.5, role="decode")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("\npol_interval: 1", "line 2: unknown setting 'pol_interval'; did you mean 'poll_interval'?"),
+        ("window: 10\nwindow: 20", "line 2: window is set twice"),
+        ("window: soon", "window: 'soon' is not a length of time"),
+        ("window: .nan", "window: Expected `float` >= 5"),
+        ("poll_interval: 0", "poll_interval: Expected `float` >= 0.05"),
+        ("role: both", "role: Invalid enum value 'both'"),
+        ("listen: localhost", "listen: 'localhost' is not HOST:PORT"),
+        ("engine_url: ftp://user:hunter2@host", "engine_url: expected a URL such as"),
+        ("engine_url: http://user:hunter2@host: 1", "line 1: not valid YAML"),
+        ("- window", "expected lines of the form"),
+        ("window: !!python/object/apply:os.getpid []", "not valid YAML"),
+        pytest.param("#" * 2**21, "larger than 1 MiB", id="huge"),
+    ],
+)
+def test_a_mistake_is_named(load, text, message):
+    with pytest.raises(UserError) as error:
+        load(text)
+    assert message in str(error.value)
+    assert "hunter2" not in str(error.value)
+
+
+def test_the_example_names_every_setting_and_is_valid_uncommented(load):
+    lines = [line[1:] for line in EXAMPLE.read_text().splitlines() if line[:1] == "#" and line[1:2] not in ("", " ")]
+    assert {line.split(":")[0] for line in lines} == set(settings.Settings.__struct_fields__)
+    assert load("\n".join(lines)).window == 60
+    assert load(EXAMPLE.read_text()) == settings.Settings()
+
+
+def test_exit_statuses(tmp_path):
+    (tmp_path / "bad.yaml").write_text("lisen: x")
+    assert kvgauge("check-config", EXAMPLE).returncode == 0
+    for arguments, status, words in [
+        (["check-config", tmp_path / "bad.yaml"], 1, "did you mean 'listen'"),
+        (["check-config", tmp_path / "none.yaml"], 1, "No such file"),
+        (["serve", "--poll-interval", "often"], 2, "--poll-interval"),
+        ([], 2, "COMMAND"),
+    ]:
+        result = kvgauge(*arguments)
+        assert (result.returncode, result.stdout) == (status, "")
+        assert words in result.stderr
+        assert "Traceback" not in result.stderr
