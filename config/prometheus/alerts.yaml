@@ -14,7 +14,7 @@ groups:
     rules:
       - alert: KVGaugeEngineStalled
         expr: max without (target, rank) (kvgauge_engine_stalled == 1 unless kvgauge_engine_sleeping == 1)
-        for: 10s
+        for: 5s
         keep_firing_for: 5m
         labels:
           severity: critical

@@ -83,7 +83,7 @@ def test_headroom_is_weighted_by_capacity(major):
 
 
 def test_a_pool_of_unknown_size_is_not_left_out(major):
-    inputs = pool("a", 0, 0.9, 1000) | rank("a", 1, headroom_ratio=0.05) | pool("b", 0, 0.8, 1000)
+    inputs = pool("a", 0, 0.9, 1000) | rank("a", 1, headroom_ratio=0.05, headroom_tokens=9) | pool("b", 0, 0.8, 1000)
     expected = {
         'pod:kvgauge_headroom:ratio{instance="a"}': 0.05,
         'pod:kvgauge_headroom:ratio{instance="b"}': 0.8,

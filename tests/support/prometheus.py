@@ -182,10 +182,10 @@ def _evaluate(prometheus, rule, end):
             yield from ((series(rule["record"], labels), value, at) for at, value in result["values"])
         else:
             name = series("ALERTS", labels | {"alertname": rule["alert"], "alertstate": "firing"})
-            yield from ((name, 1, at) for at in _firing(rule, {at for at, _ in result["values"]}, end))
+            yield from ((name, 1, at) for at in firing_times(rule, {at for at, _ in result["values"]}, end))
 
 
-def _firing(rule, matches, end):
+def firing_times(rule, matches, end):
     """The times at which an alert fires, given those at which its expression matches."""
     wait, keep = (
         promql_parser.parse_duration(rule[key]).total_seconds() if key in rule else 0

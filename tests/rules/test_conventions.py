@@ -1,0 +1,74 @@
+"""The rule files agree with the exporter, the docs, the autoscaler and each other."""
+
+import re
+import subprocess
+
+import pytest
+import yaml
+
+from kvgauge.outputs import catalog
+from tests.rules import promtool, stories
+from tests.support.places import ROOT, program
+from tests.support.prometheus import RULE_FILES, RULES, START, STEP, firing_times, rules
+
+FILES = [*RULE_FILES, RULES / "framework-alerts.yaml"]
+ALERTS = [rule for rule in rules(*FILES) if "alert" in rule]
+RECORDED = {rule["record"] for rule in rules(*FILES) if "record" in rule}
+DEFAULT_ALERTS = {rule["alert"]: rule for rule in rules(RULES / "alerts.yaml")}
+MANUAL = (ROOT / "docs" / "alerts.md").read_text()
+
+
+@pytest.mark.parametrize("name", ["promtool", "promtool3"])
+def test_promtool_finds_no_fault(name):
+    subprocess.run([program(name), "check", "rules", "--lint=all", "--lint-fatal", *FILES], check=True)
+
+
+def test_amtool_finds_no_fault():
+    subprocess.run([program("amtool"), "check-config", RULES / "alertmanager.yaml"], check=True)
+
+
+def test_rules_and_runbooks_name_only_series_that_exist():
+    metrics = [*catalog.ENGINE_METRICS, *sum(catalog.RANK_METRICS.values(), ()), catalog.POD_SATURATION]
+    exported = {f"kvgauge_{metric.name}{'_bucket' * metric.histogram}" for metric in metrics}
+    text = "".join(path.read_text() for path in [*FILES, ROOT / "docs" / "runbooks.md"]) + MANUAL
+    assert set(re.findall(r"[\w:]*kvgauge_[\w:]+", text)) - exported - RECORDED == set()
+
+
+def test_every_alert_links_to_its_runbook():
+    runbooks = (ROOT / "docs" / "runbooks.md").read_text()
+    sections = {heading.lower() for heading in re.findall(r"^## (\w+)$", runbooks, re.M)}
+    for rule in ALERTS:
+        section = rule["annotations"]["runbook_url"].partition("/docs/runbooks.md#")[2]
+        assert section in sections
+        assert rule["alert"].lower().startswith(section)
+    assert set(re.findall(r"\]\(#(\w+)\)", runbooks)) <= sections
+
+
+def test_the_manual_lists_every_alert_and_recorded_series():
+    listed = dict(re.findall(r"^\| \[(KVGauge\w+)\]\S+ \| (\w+) \|", MANUAL, re.M))
+    assert listed == {name: rule["labels"]["severity"] for name, rule in DEFAULT_ALERTS.items()}
+    assert {name for name in RECORDED if f"`{name}`" not in MANUAL} == set()
+
+
+def test_every_alert_fires_in_some_story():
+    told = {f"KVGauge{alert}" for story in (stories.SHORT | stories.LONG).values() for alert in story.alerts}
+    assert told == set(DEFAULT_ALERTS)
+
+
+def test_the_target_load_is_the_autoscalers():
+    scaled_object = yaml.safe_load((ROOT / "config" / "kubernetes" / "autoscaling" / "unified.yaml").read_text())
+    [setting] = [rule for rule in rules(*FILES) if rule.get("record") == "setting:kvgauge_target_load:ratio"]
+    assert setting["expr"] == f"vector({scaled_object['spec']['triggers'][0]['metadata']['threshold']})"
+
+
+@pytest.mark.parametrize("major", [2, 3])
+def test_alerts_over_backfilled_data_fire_as_prometheus_fires_them(major, tmp_path):
+    rule = {"alert": "Probe", "expr": "probe == 1", "for": "10s", "keep_firing_for": "15s"}
+    file = tmp_path / "rules.yaml"
+    file.write_text(yaml.safe_dump({"groups": [{"name": "probe", "rules": [rule]}]}))
+    values = "011011100010000111100001100"
+    times = [START + index * STEP for index in range(len(values))]
+    fires = set(firing_times(rule, {at for at, value in zip(times, values, strict=True) if value == "1"}, times[-1]))
+    firing = 'group(ALERTS{alertstate="firing"})'
+    checks = [promtool.expect(firing, at - START, [({}, 1)] if at in fires else []) for at in times]
+    promtool.run(major, {"probe": " ".join(values)}, checks, interval=STEP, every=STEP, rule_files=[file])
