@@ -8,6 +8,7 @@ from prometheus_client.exposition import choose_encoder
 
 from kvgauge.assessment import Assessment
 from kvgauge.outputs.exposition import OPENMETRICS, TEXT, Exposition, Format
+from kvgauge.outputs.status.trends import Trend
 from kvgauge.pipeline import Monitor
 
 
@@ -16,19 +17,28 @@ class Routes:
         self._monitors = monitors
         self._exposition = Exposition()
         self._rendered: dict[Hashable, bytes] = {}
+        self._trends = {monitor.assessment.target: Trend() for monitor in monitors}
 
     def changed(self, assessment: Assessment) -> None:
         """A poll has ended. Pages are rendered again when they are next asked for, not before."""
         self._rendered.clear()
+        self._trends[assessment.target].add(assessment)
 
     def application(self) -> web.Application:
         application = web.Application()
+        application.router.add_get("/", self._status)
         application.router.add_get("/metrics", self._metrics)
         application.router.add_get("/metrics/", self._metrics)
         application.router.add_get("/metrics/pod", self._pod)
         application.router.add_get("/metrics/engine", self._engine)
         application.router.add_get("/healthz", self._health)
         return application
+
+    async def _status(self, request: web.Request) -> web.Response:
+        from kvgauge.outputs.status.page import HEADERS, status_page  # most sidecars are never looked at
+
+        page = self._kept("status", lambda: status_page(self._assessments(), self._trends))
+        return web.Response(body=page, headers=HEADERS)
 
     async def _metrics(self, request: web.Request) -> web.Response:
         form = _negotiate(request.headers.get("Accept", ""))
@@ -60,9 +70,12 @@ class Routes:
         return [monitor.assessment for monitor in self._monitors]
 
     def _answer(self, key: Hashable, form: Format, render: Callable[[], str]) -> web.Response:
+        return web.Response(body=self._kept(key, render), headers={"Content-Type": form.content_type})
+
+    def _kept(self, key: Hashable, render: Callable[[], str]) -> bytes:
         if key not in self._rendered:
             self._rendered[key] = render().encode()
-        return web.Response(body=self._rendered[key], headers={"Content-Type": form.content_type})
+        return self._rendered[key]
 
 
 def _down(assessment: Assessment) -> web.Response:

@@ -1,0 +1,84 @@
+import argparse
+import asyncio
+import itertools
+import time
+from collections.abc import Iterator
+from contextlib import AsyncExitStack
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from kvgauge import settings
+from kvgauge.diagnosis.engine import diagnose
+from kvgauge.diagnosis.incidents import Chronicle
+from kvgauge.errors import UserError
+from kvgauge.pipeline import Monitor
+from kvgauge.scrape import Scrape
+from kvgauge.settings import Settings
+from kvgauge.sources.recording import read_recording
+
+RECORDING = Path(__file__).parents[1] / "sources" / "demo.jsonl.gz"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--listen", metavar="HOST:PORT", help=f"default: {Settings().listen}, or a free port")
+    parser.add_argument("--loop", action="store_true", help="play it again and again, until Ctrl-C")
+    parser.add_argument("--speed", type=_speed, default=4.5, metavar="N", help="times real time (default: %(default)s)")
+
+
+def run(options: argparse.Namespace) -> None:
+    from kvgauge.sidecar import run_until_signal
+
+    # Settings meant for a real engine would change the story, so the environment is not read.
+    run_until_signal(_play(options, settings.load(argparse.Namespace(config=None, listen=options.listen), {})))
+
+
+async def _play(options: argparse.Namespace, chosen: Settings) -> None:
+    from kvgauge.outputs.routes import Routes
+    from kvgauge.outputs.terminal.incidents import incident_report
+    from kvgauge.outputs.terminal.live import following
+    from kvgauge.outputs.terminal.text import show
+    from kvgauge.sidecar import listening
+
+    monitor, chronicle = Monitor("demo", chosen), Chronicle()
+    routes = Routes([monitor])
+    async with AsyncExitStack() as stack:
+        try:
+            url = await stack.enter_async_context(listening(routes, chosen))
+        except UserError:
+            if options.listen:
+                raise
+            url = await stack.enter_async_context(listening(routes, Settings(listen="127.0.0.1:0")))
+        print(f"A real vLLM, recorded and played at {options.speed:g}x: healthy, overloaded, recovered.")
+        print(f"Scrape {url}/metrics or open {url}/\n", flush=True)
+
+        redraw, began = stack.enter_context(following(transient=True)), time.monotonic()
+        for scrape in _scrapes(loop=options.loop):
+            await asyncio.sleep(max(began + scrape.t / options.speed - time.monotonic(), 0))
+            assessment = monitor.observe(msgspec.structs.replace(scrape, time=time.time()))
+            routes.changed(assessment)
+            chronicle.add(assessment)
+            redraw(diagnose(assessment))
+    # The recording does not say on which day it was made.
+    show(incident_report(replace(chronicle.story(), began=None)))
+    print("\nNext, on an engine of your own: kvgauge inspect http://127.0.0.1:8000")
+
+
+def _scrapes(*, loop: bool) -> Iterator[Scrape]:
+    """With their recorded times. To the pipeline, each further round is a restart of the engine."""
+    t = -1.0
+    for _ in itertools.count() if loop else range(1):
+        start = t + 1
+        for scrape in read_recording(RECORDING):
+            t = start + scrape.t
+            yield msgspec.structs.replace(scrape, t=t)
+
+
+def _speed(text: str) -> float:
+    try:
+        if 0.01 <= (speed := float(text.lower().removesuffix("x"))) <= 10_000:
+            return speed
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0.01 to 10000")

@@ -1,0 +1,69 @@
+"""What a diagnosis is made of."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from kvgauge.assessment import Assessment, Rank
+from kvgauge.reading import Quality
+
+Severity = Literal["ok", "unknown", "warning", "critical"]  # in rising order
+
+
+@dataclass(frozen=True)
+class Finding:
+    state: str  # for programs; docs/diagnosis.md lists them
+    severity: Severity
+    verdict: str
+    evidence: Sequence[str] = ()
+    next_step: str | None = None
+
+
+class Signal(NamedTuple):
+    """One headline number."""
+
+    name: str
+    value: float | None
+    shown: str
+    detail: str
+
+
+class Explanation(NamedTuple):
+    metric: str
+    shown: str
+    formula: str
+    source: str | None = None  # the engine's series; None for what follows from other numbers
+    quality: Quality | None = None
+    repairs: Sequence[str] = ()
+
+
+class Signals(NamedTuple):
+    load: Signal
+    raw_usage: Signal
+    headroom: Signal
+    hit_rate: Signal
+
+
+@dataclass(frozen=True)
+class RankDiagnosis:
+    rank: Rank
+    name: str
+    load: Finding
+    cache: Finding
+    signals: Signals
+    unknowns: Sequence[str]
+    explanations: Sequence[Explanation]
+
+    @property
+    def state(self) -> str:
+        """In a word or two, for a table."""
+        cause = self.rank.saturation.cause
+        return self.load.state.replace("_", " ") + (f" ({cause})" if cause and cause != "stall" else "")
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    assessment: Assessment
+    subject: str  # which engine this is
+    headline: Finding
+    ranks: Sequence[RankDiagnosis] = ()  # the one in most trouble first

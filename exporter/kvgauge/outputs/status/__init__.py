@@ -1,0 +1,1 @@
+"""The status page. Only `trends` is loaded until someone asks for it."""

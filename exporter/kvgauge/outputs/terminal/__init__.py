@@ -1,0 +1,1 @@
+"""Diagnoses and incidents in a terminal."""
