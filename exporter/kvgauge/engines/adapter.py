@@ -1,7 +1,7 @@
 """What every adapter is. One instance reads one engine from its start to its end, so it may remember."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -24,16 +24,24 @@ class Adapter(ABC):
     engine: ClassVar[str]
     # Endpoints that are harmless to the engine, read once per start.
     side_paths: ClassVar[tuple[str, ...]] = ()
+    # Where older releases, which lack a side path, tell the same.
+    older_paths: ClassVar[Mapping[str, str]] = {}
     # The limit on running requests that the engine ships with; assumed until the real one is known.
     usual_slots: ClassVar[float] = 256
     poll_interval: float = 1.0
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
+        self._appeared: set[Hashable] = set()
 
     @classmethod
     @abstractmethod
     def recognises(cls, page: Page) -> bool: ...
+
+    @classmethod
+    def explains_blank(cls, facts: Facts) -> bool:
+        """Whether the side endpoints showed this engine in a state in which it gives no samples."""
+        return False
 
     @classmethod
     def facts(cls, answers: Mapping[str, Any]) -> Facts:
@@ -47,6 +55,12 @@ class Adapter(ABC):
     def repaired_page(self, page: Page) -> str:
         """The page last read, as /metrics/engine serves it."""
         return page.text
+
+    def from_zero(self, key: Hashable, count: float | None, *, expected: bool) -> float | None:
+        """A counter that appears with its first event. If it then vanishes, it is unknown and not 0."""
+        if count is not None:
+            self._appeared.add(key)
+        return 0 if count is None and expected and key not in self._appeared else count
 
 
 def dig(answer: Any, *path: str | int, kind: type | tuple[type, ...] = (int, float)) -> Any:

@@ -1,0 +1,40 @@
+"""Sums and shares of values that may be unknown (None) or spoilt (NaN). NaN is passed on, to be flagged."""
+
+import math
+
+from kvgauge.reading import Totals
+
+
+def plus(first: float | None, *others: float | None) -> float | None:
+    """The first must be known. The others are parts that not every release has."""
+    return None if first is None else first + sum(other or 0 for other in others)
+
+
+def minus(whole: float | None, part: float | None) -> float | None:
+    """Never negative: an engine writes the two one after the other."""
+    return None if whole is None or part is None else max(whole - part, 0)
+
+
+def share(part: float | None, whole: float | None) -> float | None:
+    return None if part is None or not whole else part / whole
+
+
+def rest(usage: float | None) -> float | None:
+    return None if usage is None else 1 - usage
+
+
+def either(*values: float | None) -> float | None:
+    return next((value for value in values if value is not None), None)
+
+
+def highest(*values: float | None) -> float | None:
+    known = [value for value in values if value is not None]
+    return math.nan if any(map(math.isnan, known)) else max(known, default=None)
+
+
+def joined(*parts: Totals) -> Totals:
+    """Each count from the first part that has it."""
+    known = parts[0]
+    for part in parts[1:]:
+        known = Totals._make([other if own is None else own for own, other in zip(known, part, strict=True)])
+    return known

@@ -1,0 +1,112 @@
+"""llama.cpp's llama-server: a row of slots and a queue, with no word of KV usage or of requests that ended."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from kvgauge.engines.adapter import Adapter, Quirk, dig
+from kvgauge.engines.arithmetic import highest, plus, rest
+from kvgauge.page.page import Page, View
+from kvgauge.reading import Pace, Reading, Totals
+from kvgauge.scrape import Facts
+
+CACHED_ADDED = Quirk(
+    "llamacpp_cached_added", "hit_rate", "Cached tokens are added to the prompt counter, which lacks them."
+)
+CACHED_UNKNOWN = Quirk(
+    "llamacpp_cached_unknown", "hit_rate", "This build does not count cached tokens, so whole prompts are unknown."
+)
+ROUNDED = Quirk("llamacpp_rounded_counters", "hit_rate", "Counters have only six digits, so small gains are not used.")
+
+PROPS = "/props"
+_PREFIXES = ("llamacpp:", "llamacpp_")
+_CORE = ("requests_processing", "requests_deferred", "prompt_tokens_total", "tokens_predicted_total")
+# Rounded more coarsely than this, the count of steps stands still for long on a working server.
+_COARSEST_STEP = 10
+
+
+class LlamaCpp(Adapter):
+    engine = "llama.cpp"
+    side_paths = (PROPS,)
+    usual_slots = 4
+    _totals = Totals()  # they stand while it sleeps and gives no page
+
+    @classmethod
+    def recognises(cls, page: Page) -> bool:
+        return page.prefix(_PREFIXES, _CORE) is not None
+
+    @classmethod
+    def explains_blank(cls, facts: Facts) -> bool:
+        return facts.engine == cls.engine and bool(facts.sleeping)
+
+    @classmethod
+    def facts(cls, answers: Mapping[str, Any]) -> Facts:
+        return Facts(
+            engine=cls.engine,
+            version=dig(answers, PROPS, "build_info", kind=str),
+            model=dig(answers, PROPS, "model_alias", kind=str),
+            slots=dig(answers, PROPS, "total_slots"),
+            max_context=dig(answers, PROPS, "default_generation_settings", "n_ctx"),
+            sleeping=dig(answers, PROPS, "is_sleeping", kind=bool),
+        )
+
+    def read(self, page: Page, facts: Facts, quirks: set[Quirk]) -> list[Reading]:
+        server = page.under(page.prefix(_PREFIXES, _CORE) or "")
+        if not facts.sleeping:
+            self._totals = _totals(server, quirks)
+        step = _rounding(highest(self._totals.prefilled_tokens, self._totals.device_hits))
+        if step:
+            quirks.add(ROUNDED)
+        usage = server.total("kv_cache_usage_ratio")  # gone since 2025; it counted idle slots' tokens too
+        return [
+            Reading(
+                model=facts.model or "",
+                role=self.settings.role or "unified",
+                headroom=rest(usage),
+                headroom_quality="bound",
+                raw_usage=usage,
+                running=0 if facts.sleeping else server.total("requests_processing"),
+                waiting=0 if facts.sleeping else server.total("requests_deferred"),
+                slots=facts.slots,
+                sleeping=facts.sleeping,
+                totals=self._totals,
+                pace=Pace(counter_step=step),
+                origins={
+                    "headroom": "1 - llamacpp:kv_cache_usage_ratio",
+                    "hit_rate": "llamacpp:prompt_tokens_cached_total / (that + prompt_tokens_total)",
+                    "running": "llamacpp:requests_processing",
+                    "waiting": "llamacpp:requests_deferred",
+                },
+            )
+        ]
+
+
+def _totals(server: View, quirks: set[Quirk]) -> Totals:
+    computed, cached = server.total("prompt_tokens_total"), server.total("prompt_tokens_cached_total")
+    quirks.add(CACHED_UNKNOWN if cached is None else CACHED_ADDED)
+    prompts = None if cached is None else plus(computed, cached)
+    predicted = server.total("tokens_predicted_total")
+    steps, batch = server.total("n_decode_total"), server.total("n_busy_slots_per_decode")
+    if _rounding(steps) > _COARSEST_STEP:
+        steps = None
+    return Totals(
+        prompt_tokens=prompts,
+        generation_tokens=predicted,
+        query_tokens=prompts,
+        device_hits=cached,
+        prefilled_tokens=computed,
+        # Each busy slot gets a token per step. The mean is NaN before the first step.
+        decoded_tokens=None if steps is None or batch is None else steps and steps * batch,
+        steps=steps,
+        finished_prompt_tokens=plus(computed, cached),
+        finished_output_tokens=predicted,
+        prefill_seconds=server.total("prompt_seconds_total"),
+        prefill_tokens=computed,
+        token_gaps=predicted,
+        token_gap_seconds=server.total("tokens_predicted_seconds_total"),
+    )
+
+
+def _rounding(count: float | None) -> float:
+    """Values are printed with six significant digits."""
+    return 10.0 ** (math.floor(math.log10(count)) - 5) if count and 1e6 <= count < math.inf else 0

@@ -1,0 +1,22 @@
+"""Where the values go that an engine gives once for all its ranks."""
+
+from dataclasses import replace
+
+from kvgauge.engines.arithmetic import joined
+from kvgauge.reading import WHOLE_SERVER, Reading
+
+
+def with_server(ranks: list[Reading], server: Reading) -> list[Reading]:
+    """A lone rank is the server. Beside several, the server is a reading of its own."""
+    if len(ranks) > 1:
+        return [*ranks, replace(server, model=ranks[0].model, role=ranks[0].role, rank=WHOLE_SERVER)]
+    (rank,) = ranks
+    return [
+        replace(
+            rank,
+            totals=joined(rank.totals, server.totals),
+            first_token=server.first_token,
+            inter_token=server.inter_token,
+            origins={**server.origins, **rank.origins},
+        )
+    ]

@@ -1,0 +1,197 @@
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from kvgauge.engines.adapter import Adapter, Quirk, dig
+from kvgauge.engines.arithmetic import either, joined, plus, rest, share
+from kvgauge.engines.servers import with_server
+from kvgauge.engines.sglang import pools, totals
+from kvgauge.engines.sglang import quirks as known
+from kvgauge.engines.sglang.copies import counted_once, process
+from kvgauge.page.page import Page, View
+from kvgauge.page.parser import Labels
+from kvgauge.reading import Pace, Reading, Role, Tier, Totals
+from kvgauge.scrape import Facts
+
+_PREFIXES = ("sglang:", "sglang_")
+_OF_RANKS = ("num_running_reqs", "num_queue_reqs", "token_usage", "kv_used_tokens", "max_total_num_tokens")
+_CORE = (*_OF_RANKS, "prompt_tokens_total")
+_ROLES: dict[str | None, Role] = {"prefill": "prefill", "decode": "decode"}
+_LOADS, _SERVER_INFO = "/v1/loads?include=core", "/get_server_info"
+
+# Each with its earlier names. Requests in the first two wait for KV space; those in the others hold it already.
+_QUEUES = (("num_prefill_bootstrap_queue_reqs", "num_prefill_prealloc_queue_reqs"), ("num_decode_prealloc_queue_reqs",))
+_TRANSFERS = ("num_prefill_inflight_queue_reqs", "num_prefill_infight_queue_reqs", "num_decode_transfer_queue_reqs")
+
+_IDLE_REFRESH = 30  # seconds; before 0.5.16 the last busy values stay until then
+_RESTFUL_INTERVAL = 3.0  # before 1.0.1 the page is rendered on the loop that streams tokens
+
+
+class Sglang(Adapter):
+    engine = "sglang"
+    side_paths = (_LOADS,)
+    older_paths: ClassVar = {_LOADS: _SERVER_INFO}
+    usual_slots = 2048  # the least that it derives from the pool's size
+
+    @classmethod
+    def recognises(cls, page: Page) -> bool:
+        return page.prefix(_PREFIXES, _CORE) is not None
+
+    @classmethod
+    def facts(cls, answers: Mapping[str, Any]) -> Facts:
+        answer = answers.get(_LOADS) or answers.get(_SERVER_INFO)
+        return Facts(
+            version=dig(answer, "version", kind=str),
+            slots=dig(answer, "loads", 0, "max_running_requests")
+            or dig(answer, "internal_states", 0, "effective_max_running_requests_per_dp"),
+            capacity_tokens=dig(answer, "loads", 0, "max_total_num_tokens") or dig(answer, "max_total_num_tokens"),
+        )
+
+    def read(self, page: Page, facts: Facts, quirks: set[Quirk]) -> list[Reading]:
+        prefix = page.prefix(_PREFIXES, _CORE) or ""
+        if prefix != "sglang:":
+            quirks.add(known.SPELLING)
+        engine = page.under(prefix)
+        self.poll_interval = 1.0 if prefix + "scheduler_iterations_total" in page.names else _RESTFUL_INTERVAL
+        pace = Pace(linger=0 if prefix + "kv_cache_memory_usage_gb" in page.names else _IDLE_REFRESH)
+
+        # In some releases only the schedulers name their role.
+        named = {_role(labels) for labels, _ in engine.samples(engine.first(*_CORE) or "")}
+        only_role = self.settings.role or (named.pop() if len(named) == 1 else None)
+        servers = engine.split(lambda labels: (labels.get("model_name", ""), only_role or _role(labels))).parts(_CORE)
+
+        readings = []
+        for (model, role), server in servers.items():
+            ranks = server.split(_rank).parts(_OF_RANKS) or {"0": server}
+            # These families name no model.
+            unnamed = engine if len(servers) == 1 else View(lambda name: [])
+            evicted, all_evicted = self._evictions(unnamed, ranks, quirks)
+            schedulers = [
+                self._read_rank(counted_once(rank, quirks), model, role, name, evicted.get(name), pace, facts, quirks)
+                for name, rank in ranks.items()
+            ]
+            shared = totals.of_front_door(unnamed)._replace(evicted_tokens=all_evicted)
+            readings += with_server(schedulers, self._read_server(server, schedulers[0], shared, quirks))
+        return readings
+
+    def _read_rank(
+        self,
+        rank: View,
+        model: str,
+        role: Role,
+        name: str,
+        evicted: float | None,
+        pace: Pace,
+        facts: Facts,
+        quirks: set[Quirk],
+    ) -> Reading:
+        full = pools.pool(rank, "kv")
+        capacity, capacity_origin = _capacity(rank, full, facts)
+        usage, usage_origin = pools.usage(rank, full, capacity, quirks)
+        queues = ["num_queue_reqs", *(queue for names in _QUEUES if (queue := rank.first(*names)))]
+        transfers = [count for queue in _TRANSFERS if (count := rank.total(queue)) is not None]
+        blocked = {
+            "grammar": rank.total("num_grammar_queue_reqs"),
+            "kv_transfer": sum(transfers) if transfers else None,
+        }
+        hits = None if role == "decode" else totals.hits_per_batch(rank)
+        retracted = self.from_zero(
+            (model, name), rank.total("num_retracted_requests_total"), expected=_counts_events(rank)
+        )
+        host_size = rank.total("hicache_host_total_tokens")
+        return Reading(
+            model=model,
+            role=role,
+            rank=name,
+            headroom=rest(usage),
+            raw_usage=rank.total("token_usage"),
+            capacity_tokens=capacity,
+            used_tokens=full.used if full else None,
+            evictable_tokens=full.evictable if full else None,
+            free_tokens=full.free if full else None,
+            running=rank.total("num_running_reqs"),
+            waiting=plus(*map(rank.total, queues)),
+            blocked={reason: count for reason, count in blocked.items() if count is not None},
+            slots=rank.total("max_running_requests_under_SLO") or facts.slots,  # 0 before 1.0.1
+            totals=joined(
+                totals.of_scheduler(rank), hits or Totals(), Totals(preemptions=retracted, evicted_tokens=evicted)
+            ),
+            tiers={"host": Tier(share(rank.total("hicache_host_used_tokens"), host_size), host_size)}
+            if host_size
+            else {},
+            pace=pace,
+            origins={
+                "headroom": f"sglang: {usage_origin}",
+                "capacity": capacity_origin,
+                "running": "sglang:num_running_reqs",
+                "waiting": "sglang:" + " + ".join(queues),
+                **({"hit_rate": "sglang:prefill_effective_tokens_total: hits / all modes"} if hits else {}),
+            },
+        )
+
+    def _read_server(self, server: View, scheduler: Reading, shared: Totals, quirks: set[Quirk]) -> Reading:
+        counts, origins = joined(totals.of_server(server), shared), {}
+        if scheduler.totals.decoded_tokens is None:
+            counts = counts._replace(decoded_tokens=server.total("inter_token_latency_seconds_count"))
+        if server.samples("cache_hit_rate"):
+            quirks.add(known.HIT_GAUGE)
+        if scheduler.role == "decode":
+            quirks.add(known.TRANSFERS)
+        elif scheduler.totals.query_tokens is None:
+            cached = server.total("cached_tokens_total")
+            if self.from_zero(scheduler.model, cached, expected=_counts_hits(server)) is not None:
+                counts = joined(counts, totals.hits_at_finish(server))
+                origins["hit_rate"] = "sglang:cached_tokens_total / prompt_tokens_total"
+        return Reading(
+            totals=counts,
+            first_token=server.histogram("time_to_first_token_seconds"),
+            inter_token=server.histogram(totals.gap_family(server)),
+            origins=origins,
+        )
+
+    def _evictions(
+        self, engine: View, ranks: Mapping[str, View], quirks: set[Quirk]
+    ) -> tuple[dict[str, float | None], float | None]:
+        """Evicted tokens by rank where the page tells ranks apart, or else of the whole server."""
+        name = "evicted_tokens_total"
+        samples = engine.samples(name)
+        if not samples:
+            return {}, self.from_zero(name, None, expected=_counts_events(engine))
+        # Every process publishes the pool's size.
+        processes = [{process(labels) for labels, _ in rank.samples("max_total_num_tokens")} for rank in ranks.values()]
+        if not any("tp_rank" in labels for labels, _ in samples):  # before 0.5.21
+            if (copies := max(map(len, processes))) > 1:
+                quirks.add(known.EVICTIONS_SUMMED)
+            return {}, self.from_zero(name, share(engine.total(name), max(copies, 1)), expected=True)
+        by_rank = engine.split(_rank)
+        evicted = {rank: either(counted_once(by_rank[rank], quirks).total(name), 0) for rank in ranks}
+        whole = self.from_zero(name, plus(*evicted.values()), expected=True)
+        # Only under DP attention do ranks have processes of their own numbers. Plain replicas all write to rank 0.
+        apart = len({min(own, default=None) for own in processes}) == len(ranks)
+        return (evicted, None) if apart else ({}, whole)
+
+
+def _capacity(rank: View, full: pools.Pool | None, facts: Facts) -> tuple[float | None, str]:
+    if full:
+        return full.size, "sglang:kv_available_tokens + kv_evictable_tokens + kv_used_tokens"
+    if size := rank.total("max_total_num_tokens"):  # 0 before the first batch in some releases
+        return size, "sglang:max_total_num_tokens"
+    return facts.capacity_tokens, "max_total_num_tokens from the server's settings"
+
+
+def _counts_events(view: View) -> bool:
+    """Whether the release has counters of retractions and evictions (0.5.7), which appear with the first one."""
+    return view.first("realtime_tokens_total", "kv_available_tokens") is not None
+
+
+def _counts_hits(server: View) -> bool:
+    """Whether the release has cached_tokens_total (0.4.6), which appears with the first hit."""
+    labelled = any("engine_type" in labels or "tp_rank" in labels for labels, _ in server.samples("num_running_reqs"))
+    return labelled or bool(server.samples("inter_token_latency_seconds_count"))
+
+
+def _role(labels: Labels) -> Role:
+    return _ROLES.get(labels.get("engine_type"), "unified")
+
+
+def _rank(labels: Labels) -> str:
+    return labels.get("dp_rank") or "0"

@@ -1,0 +1,11 @@
+from kvgauge.engines.adapter import Quirk
+
+SPELLING = Quirk("sglang_other_prefix", "", "Names spelt with sglang_ are read as sglang: names.")
+COPIES = Quirk("sglang_rank_copies", "", "Tensor, pipeline and expert ranks repeat the same values, which count once.")
+PRIORITIES = Quirk(
+    "sglang_priority_totals", "waiting", "A total stands beside its parts by priority, and counts alone."
+)
+OTHER_POOL = Quirk("sglang_tightest_pool", "headroom", "A sliding-window or Mamba pool is fuller than the main one.")
+HIT_GAUGE = Quirk("sglang_hit_gauge", "hit_rate", "cache_hit_rate tells only of the last batch, so it is not used.")
+TRANSFERS = Quirk("sglang_transfers_not_hits", "hit_rate", "A decode worker repeats the prefill worker's hits.")
+EVICTIONS_SUMMED = Quirk("sglang_evictions_summed", "", "Evictions come added up over tensor ranks, and are divided.")

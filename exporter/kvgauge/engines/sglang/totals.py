@@ -1,0 +1,93 @@
+"""SGLang's counters. Schedulers count per rank as they work; the API server counts for all ranks as requests end."""
+
+import math
+
+from kvgauge.engines.arithmetic import either, minus, plus
+from kvgauge.page.page import View
+from kvgauge.reading import Totals
+
+_GENERATING = {"/generate", "/invocations", "/vertex_generate", "/api/generate", "/api/chat"}
+_GENERATING |= {"/v1/completions", "/v1/chat/completions", "/v1/responses", "/v1/messages"}
+_REFUSALS = ("429", "503")
+
+
+def of_scheduler(rank: View) -> Totals:
+    live = rank.samples("realtime_tokens_total")
+    prefilled, decoded = (
+        rank.total("realtime_tokens_total", mode=mode) or 0 if live else None for mode in ("prefill_compute", "decode")
+    )
+    # Unlike the live counter, this one leaves out the second run of a retracted request.
+    fresh = rank.total("prefill_effective_tokens_total", mode="input")
+    prefills = rank.total("per_stage_req_latency_seconds_count", stage="prefill_forward")
+    return Totals(
+        recomputed_tokens=minus(prefilled, fresh),
+        prefilled_tokens=prefilled,
+        decoded_tokens=decoded,
+        steps=rank.total("cuda_graph_passes_total") if live else None,  # it counts passes with no graph too
+        prefills=prefills,
+        prefill_seconds=rank.total("per_stage_req_latency_seconds_sum", stage="prefill_forward"),
+        prefill_tokens=None if prefills is None else either(fresh, prefilled),
+    )
+
+
+def of_server(server: View) -> Totals:
+    prompts, outputs = server.total("prompt_tokens_total"), server.total("generation_tokens_total")
+    gaps = gap_family(server)
+    return Totals(
+        prompt_tokens=prompts,
+        generation_tokens=outputs,
+        started=server.total("time_to_first_token_seconds_count"),
+        first_token_seconds=server.total("time_to_first_token_seconds_sum"),
+        finished=either(server.total("num_requests_total"), server.total("e2e_request_latency_seconds_count")),
+        finished_prompt_tokens=prompts,
+        finished_output_tokens=outputs,
+        token_gaps=server.total(f"{gaps}_count"),
+        token_gap_seconds=server.total(f"{gaps}_sum"),
+    )
+
+
+def of_front_door(engine: View) -> Totals:
+    """A malformed request is no demand, and would look like work that the engine never began."""
+    if not engine.samples("http_requests_total"):
+        return Totals()
+    generating = engine.split(lambda labels: labels.get("endpoint") in _GENERATING)[True]
+    requests, responses = generating.samples("http_requests_total"), generating.samples("http_responses_total")
+    codes = [(labels.get("status_code", ""), count) for labels, count in responses]
+    invalid = _sum([count for code, count in codes if code.startswith("4") and code not in _REFUSALS])
+    return Totals(
+        arrived=minus(_sum([count for _, count in requests]), invalid),
+        rejected=_sum([count for code, count in codes if code in _REFUSALS]),
+    )
+
+
+def hits_per_batch(rank: View) -> Totals | None:
+    """From 0.5.18."""
+    if not rank.samples("prefill_effective_tokens_total"):
+        return None
+    fresh, device, host, storage = (
+        rank.total("prefill_effective_tokens_total", mode=mode) or 0
+        for mode in ("input", "device_hit", "host_hit", "storage_hit")
+    )
+    return Totals(
+        query_tokens=plus(fresh, device, host, storage), device_hits=device, host_hits=host, external_hits=storage
+    )
+
+
+def hits_at_finish(server: View) -> Totals:
+    """Hits with no source, or with the source `total`, are those that the engine did not split."""
+    prompts = server.total("prompt_tokens_total")
+    tiers = server.split(lambda labels: labels.get("cache_source", "").partition("_")[0])
+    host, storage = (tiers[source].total("cached_tokens_total") or 0 for source in ("host", "storage"))
+    cached = server.total("cached_tokens_total") or 0
+    if prompts is None or math.isnan(cached):
+        return Totals(query_tokens=None if prompts is None else math.nan)
+    return Totals(query_tokens=prompts, device_hits=cached - host - storage, host_hits=host, external_hits=storage)
+
+
+def gap_family(server: View) -> str:
+    renamed = server.samples("inter_token_latency_seconds_count")
+    return "inter_token_latency_seconds" if renamed else "time_per_output_token_seconds"
+
+
+def _sum(counts: list[float]) -> float:
+    return sum(sorted(counts))
