@@ -4,13 +4,13 @@ from grafana_foundation_sdk.models.common import VisibilityMode
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from grafana.generator.panels import Column, Line, graph, listing, page, with_colours, with_zones
-from grafana.generator.scales import REQUESTS, SECONDS, SHARE, TEAL, TOKENS, Scale
+from grafana.generator.scales import NEUTRAL, REQUESTS, SECONDS, SHARE, TEAL, TOKENS, Scale
 from grafana.generator.selection import MODEL_LABELS, MODEL_NAME, MODELS, PODS, link, of_models, with_replica_name
 
 PLOTTED_REPLICAS = 5
 
 ZONES = Scale("percentunit", 0, top=1, colours={0: "orange", 0.3: "yellow", 0.7: "green"})
-CONDITION = Scale("none", words={0: ("warm", "text"), 1: ("warming", "blue"), 2: ("eviction storm", "orange")})
+CONDITION = Scale("none", words={0: ("warm", NEUTRAL), 1: ("warming", "blue"), 2: ("eviction storm", "orange")})
 FIRST_TOKEN = f"model_engine:kvgauge_time_to_first_token_seconds:p95{{{MODELS}}}"
 
 # The five signals and their score: title, expression, how to read it.
@@ -43,7 +43,8 @@ SIGNALS = (
     (
         "Efficiency",
         of_models("cache_efficiency:ratio"),
-        "Hit rate x (1 - evictions) x throughput. Prompts that share no prefix score 0 on a healthy model.",
+        "Hit rate x (1 - evictions) x throughput. A healthy model scores 0 if its prompts share no prefix, or if its "
+        "pools turn over within the window.",
     ),
 )
 
@@ -57,16 +58,15 @@ def build() -> Dashboard:
 def _payoff() -> list:
     # A decode worker looks up the prompts that a prefill worker has already counted.
     prefilling = f'{MODELS}, role!="decode"'
+    hits = f"model:kvgauge_prefix_hit_tokens:rate2m{{{prefilling}}}"
+    queries = f"(sum(model:kvgauge_prefix_query_tokens:rate2m{{{prefilling}}}) > 0)"
     by_tier = graph(
         "Hit rate by tier, chosen models together",
         "Tiers stack up to the whole hit rate. Below 30% most prefill is recomputed, up to 70% reuse is partial, and "
         "above that it is strong. Decode workers are left out.",
         SHARE,
-        Line(
-            "{{tier}}",
-            f"sum by (tier) (model:kvgauge_prefix_hit_tokens:rate2m{{{prefilling}}})\n"
-            f"/ on () group_left () (sum(model:kvgauge_prefix_query_tokens:rate2m{{{prefilling}}}) > 0)",
-        ),
+        Line("{{tier}}", f"sum by (tier) ({hits}) / on () group_left () {queries}"),
+        Line("all tiers", f"sum({hits}) / {queries}", NEUTRAL, total=True),
         stacked=True,
     )
     with_colours(by_tier, device="blue", host="purple", external=TEAL)
@@ -129,5 +129,7 @@ def _exhaustion() -> list:
             "At the present trend. A replica appears only while its pool is filling, so no data is usual here.",
             SECONDS,
             _lowest("kvgauge_headroom_exhaustion_seconds"),
-        ).show_points(VisibilityMode.ALWAYS),
+        )
+        .show_points(VisibilityMode.ALWAYS)
+        .axis_soft_max(60),
     ]

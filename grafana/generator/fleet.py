@@ -1,4 +1,4 @@
-"""Which model is in trouble, and why. Graphs read per-model rules, so their cost does not grow with the pods."""
+"""Which model is in trouble, and why. To stay quick on a large fleet, no graph has a line for each pod."""
 
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
@@ -12,6 +12,11 @@ LISTED_REPLICAS = 20
 SERVING = f"pod:kvgauge_serving:bool{{{MODELS}}}"
 NEEDED = of_models("replicas_needed:ceil")
 RUNNING = of_models("replicas:count")
+# A stalled replica has no delay to tell, and the others' would pass for the worst.
+WORST_DELAY = (
+    f"{of_models('queue_delay_seconds:max')} unless ignoring (cause) "
+    f'model:kvgauge_bottleneck_replicas:sum{{{MODELS}, cause="stall"}} > 0'
+)
 
 
 def build() -> Dashboard:
@@ -77,7 +82,7 @@ def _models():
         Column("Replicas", COUNT, RUNNING),
         Column("Needed", COUNT, NEEDED),
         Column("Waiting", REQUESTS, of_models("requests_waiting:sum")),
-        Column("Queue delay", SECONDS, of_models("queue_delay_seconds:max")),
+        Column("Queue delay", SECONDS, WORST_DELAY),
         Column("Headroom", SHARE, of_models("headroom:ratio")),
         Column("Hit rate", SHARE, of_models("prefix_hit:ratio_rate2m")),
         worst_first="State",
@@ -96,7 +101,7 @@ def _signals() -> list:
             "Demand over what a model's replicas can sustain. Above the red line, queues grow.",
             LOAD,
             Line(MODEL_NAME, of_models("saturation:ratio")),
-            Line("target", "max(setting:kvgauge_target_load:ratio)", GREY, dashed=True),
+            Line("target load", "max(setting:kvgauge_target_load:ratio)", GREY, dashed=True),
             limit=1,
         ),
         graph(
@@ -125,9 +130,9 @@ def _demand() -> list:
         ).decimals(0),
         graph(
             "Queue delay of the worst replica",
-            "How long a request that arrives now would wait at a model's slowest replica.",
+            "How long a request that arrives now would wait at a model's slowest replica. Unknown during a stall.",
             SECONDS,
-            Line(MODEL_NAME, of_models("queue_delay_seconds:max")),
+            Line(MODEL_NAME, WORST_DELAY),
         ),
         graph(
             "Imbalance",

@@ -11,7 +11,7 @@ from grafana_foundation_sdk.models import dashboard as model
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
 from grafana.generator.scales import GREY, NO_DATA, TEXT, Scale
-from grafana.generator.selection import DATASOURCE, variables
+from grafana.generator.selection import DATASOURCE, NAME_CLUTTER, variables
 
 Panel = TypeVar("Panel", stat.Panel, statetimeline.Panel, table.Panel, timeseries.Panel)
 
@@ -22,6 +22,7 @@ class Line:
     expr: str
     colour: str | None = None
     dashed: bool = False
+    total: bool = False  # Drawn over a stack, and not added to it.
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,11 @@ class Column:
 
 def _panel(panel: Panel, title: str, reading: str, scale: Scale, queries: Sequence[prometheus.Dataquery]) -> Panel:
     panel.title(title).description(reading).datasource(DATASOURCE)
-    panel.targets(
-        [query.ref_id(ref).datasource(DATASOURCE) for ref, query in zip(ascii_uppercase, queries, strict=False)]
-    )
+    for ref, query in zip(ascii_uppercase, queries, strict=False):
+        panel.with_target(query.ref_id(ref).datasource(DATASOURCE))
+    if any("{{role}}" in (query.build().legend_format or "") for query in queries):
+        tidy = {"regex": NAME_CLUTTER, "renamePattern": ""}
+        panel.with_transformation(model.DataTransformerConfig("renameByRegex", options=tidy))
     panel.unit(scale.unit).no_value(NO_DATA).mappings(scale.mappings()).thresholds(scale.thresholds())
     return panel if scale.decimals is None else panel.decimals(scale.decimals)
 
@@ -94,7 +97,9 @@ def graph(
         .height(8)
     )
     if stacked:
-        panel.stacking(common.StackingConfig().mode(style.StackingMode.NORMAL)).fill_opacity(45).line_width(1)
+        # No outlines: that of an empty layer would lie on top and claim the whole stack.
+        panel.stacking(common.StackingConfig().mode(style.StackingMode.NORMAL))
+        panel.fill_opacity(60).line_width(0).show_points(style.VisibilityMode.NEVER)
     if limit is not None:
         panel.thresholds(Scale(scale.unit, colours={limit: "red"}).thresholds("transparent"))
         panel.thresholds_style(common.GraphThresholdsStyleConfig().mode(style.GraphThresholdsStyleMode.DASHED))
@@ -103,6 +108,8 @@ def graph(
             "color": _fixed(line.colour) if line.colour else None,
             "custom.lineStyle": {"fill": "dash", "dash": [8, 6]} if line.dashed else None,
         }
+        if stacked and line.total:
+            looks |= {"custom.stacking": {"mode": "none"}, "custom.fillOpacity": 0, "custom.lineWidth": 2}
         if settings := _settings(looks):
             panel.override_by_query(ref, settings)
     return panel
@@ -164,6 +171,7 @@ def listing(title: str, reading: str, labels: str, rows: str, *columns: Column, 
 
 def _column_settings(column: Column) -> list[model.DynamicConfigValue]:
     scale = column.scale
+    cell = {"type": "color-background", "mode": "basic"} if scale.filled else {"type": "color-text"}
     return _settings(
         {
             "unit": scale.unit,
@@ -173,7 +181,7 @@ def _column_settings(column: Column) -> list[model.DynamicConfigValue]:
             "links": [column.link] if column.link else None,
             "displayName": None if column.expr else column.name.capitalize(),
             "custom.width": column.width,
-            "custom.cellOptions": {"type": "color-text"} if scale is not TEXT else None,
+            "custom.cellOptions": None if scale is TEXT else cell,
         }
     )
 

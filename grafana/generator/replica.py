@@ -60,10 +60,10 @@ def _identity() -> list:
             name="{{replica}}",
         ),
         number(
-            "Model and role",
-            "What the engine serves. Some engines name no model.",
+            "Model",
+            "What the engine serves, and its role if that is prefill or decode. Some engines name no model.",
             TEXT,
-            f"group by (model, role) ({_series('pod_saturation_ratio')})",
+            f'group by (model, role) (kvgauge_pod_saturation_ratio{{{REPLICA}, model!=""}})',
             name="{{model}} {{role}}",
         ),
         number(
@@ -81,7 +81,7 @@ def _present() -> list:
         number("State", "The worst state of any rank. Down includes still loading.", STATE, f"max({PRESENT_STATE})"),
         number(
             "Bottleneck",
-            "What binds while the replica is saturated: the KV pool, prompt compute, the limit on requests, or a stall.",
+            "What binds a saturated replica: the KV pool, prompt compute, the limit on requests, or a stall.",
             BOTTLENECK,
             bottleneck("kvgauge_bottleneck", REPLICA, "instance"),
         ),
@@ -201,15 +201,12 @@ def _work() -> list:
             "Preempted and refused",
             "Requests pushed out for lack of KV memory, or turned away. A line is missing if the engine has no count.",
             REQUEST_RATE,
-            Line(
-                "{{outcome}}",
-                f'label_replace(sum({_rate("preemptions_total")}), "outcome", "preempted", "", "")\n'
-                f'or label_replace(sum({_rate("requests_rejected_total")}), "outcome", "refused", "", "")',
-            ),
+            Line("preempted", f"sum({_rate('preemptions_total')})", "orange"),
+            Line("refused", f"sum({_rate('requests_rejected_total')})", "red"),
         ),
         graph(
             "Time between tokens",
-            "The pace of a stream once it has begun. It rises with the batch, and when long prompts interrupt decoding.",
+            "The pace of a stream once it has begun. It rises with the batch, and when long prompts cut in.",
             SECONDS,
             *_quantiles("inter_token_latency_seconds"),
         ).axis_soft_max(0.01),
@@ -227,13 +224,13 @@ def _trust() -> list:
             Column("signal"),
             Column("quality", QUALITY),
             Column("target"),
-        ).height(7),
+        ).height(8),
         listing(
             "Quirks",
-            "Faults in the engine's own metrics that kvgauge is repairing or leaving out. `kvgauge inspect` explains each.",
+            "Faults in the engine's metrics that kvgauge repairs or leaves out. `kvgauge inspect` explains each.",
             "target, quirk",
             f"kvgauge_quirk_active{{{SIDECAR}}} or ignoring (quirk) {no_quirk}",
             Column("quirk"),
             Column("target"),
-        ).height(7),
+        ).height(8),
     ]

@@ -19,6 +19,7 @@ class Scale:
     top: float | None = None
     colours: Mapping[float, str] = field(default_factory=dict)  # From each value upward.
     words: Mapping[int | str, tuple[str, str]] = field(default_factory=dict)  # A value's text and colour.
+    filled: bool = False  # In a table, colour the cell and not its text.
 
     def thresholds(self, base: str = NEUTRAL) -> ThresholdsConfig:
         # Grafana paints a missing value in the base colour, so green starts at a step of its own.
@@ -42,7 +43,7 @@ NEAR_LIMIT = 0.9
 
 TEXT = Scale("string")
 COUNT = Scale("short", 0)
-REQUESTS = Scale("suffix: req", 0)
+REQUESTS = Scale("suffix:req", 0)
 REQUEST_RATE = Scale("reqps")
 TOKENS = Scale("si:tok")
 TOKEN_RATE = Scale("si:tok/s")

@@ -15,7 +15,9 @@ REPLICA = f'{SIDECAR}, model=~"$model"'
 # The labels that tell one model, or one replica of it, from the next. Any of them may be missing.
 MODEL_LABELS = "cluster, namespace, job, model, role"
 POD_LABELS = f"{MODEL_LABELS}, pod, instance"
-MODEL_NAME = "{{model}} {{role}} {{namespace}} {{cluster}}"
+MODEL_NAME = "{{cluster}}/{{namespace}}/{{model}} {{role}}"
+# Cut from every name: the slashes of missing labels, and the usual role after a model.
+NAME_CLUTTER = r"/^\/+|(?<=[^/]) unified\b/g"
 
 # engine_up also lists the replicas whose engine has not yet named a model.
 _SIDECARS = '__name__=~"kvgauge_engine_up|kvgauge_pod_saturation_ratio"'
@@ -46,10 +48,7 @@ def variables(*, one_replica: bool) -> list[DatasourceVariable | QueryVariable]:
         _filter("model", 'kvgauge_pod_saturation_ratio{namespace=~"$namespace"}'),
     ]
     if not one_replica:
-        return [
-            *shared,
-            pod.description("Narrows the panels that list replicas. A model's figures cover all its pods."),
-        ]
+        return [*shared, pod.description("Narrows the panels that list replicas, not a model's figures.")]
     return [
         *shared,
         pod.multi(False).description("Narrows the choice of instance."),
@@ -61,10 +60,8 @@ def link(title: str, dashboard: str, *labels: str) -> dict[str, str]:
     """From a table's row to a dashboard, with the variables of these names set to the row's labels."""
     chosen = "".join(f"&var-{label}=${{__data.fields.{label}:percentencode}}" for label in labels)
     kept = "" if "namespace" in labels else "&${namespace:queryparam}"
-    return {
-        "title": title,
-        "url": f"/d/kvgauge-{dashboard}?${{__url_time_range}}&${{datasource:queryparam}}{kept}{chosen}",
-    }
+    url = f"/d/kvgauge-{dashboard}?${{__url_time_range}}&${{datasource:queryparam}}{kept}{chosen}"
+    return {"title": title, "url": url}
 
 
 def of_models(rule: str) -> str:

@@ -1,7 +1,7 @@
 """States in words. PromQL gives only numbers, so each state is a code that a scale turns back into its word."""
 
 from grafana.generator.scales import NEAR_LIMIT, Scale
-from grafana.generator.selection import MODEL_LABELS, MODELS, POD_LABELS
+from grafana.generator.selection import MODEL_LABELS, MODELS, POD_LABELS, of_models
 
 # Mildest first, so that sorting by code puts the worst on top.
 _STATES = {
@@ -11,8 +11,8 @@ _STATES = {
     "replica down": "orange",
     "saturated": "orange",
     "overloaded": "red",
-    "stalled": "dark-red",
-    "down": "dark-red",
+    "stalled": "red",
+    "down": "red",
 }
 _CAUSES = {"kv": "purple", "prefill": "orange", "slots": "blue", "stall": "red"}
 _BITS = {cause: 2**position for position, cause in enumerate(_CAUSES)}
@@ -23,7 +23,7 @@ def _causes_in(code: int) -> tuple[str, str]:
     return (", ".join(causes), _CAUSES[causes[-1]]) if causes else ("none", "green")
 
 
-STATE = Scale("none", words=dict(enumerate(_STATES.items())))
+STATE = Scale("none", words=dict(enumerate(_STATES.items())), filled=True)
 BOTTLENECK = Scale("none", words={code: _causes_in(code) for code in range(2 ** len(_CAUSES))})
 
 
@@ -38,11 +38,11 @@ def model_state() -> str:
         {
             "down": f"max by ({MODEL_LABELS}) (pod:kvgauge_serving:bool{{{MODELS}}}) == 0",
             "stalled": f'model:kvgauge_bottleneck_replicas:sum{{{MODELS}, cause="stall"}} > 0',
-            "overloaded": f"model:kvgauge_harmed:bool{{{MODELS}}} == 1",
-            "saturated": f"model:kvgauge_saturated_replicas:sum{{{MODELS}}} > 0",
+            "overloaded": f"{of_models('harmed:bool')} == 1",
+            "saturated": f"{of_models('saturated_replicas:sum')} > 0",
             "replica down": f"pod:kvgauge_serving:bool{{{MODELS}}} == 0",
-            "near limit": f"model:kvgauge_saturation:ratio{{{MODELS}}} >= {NEAR_LIMIT}",
-            "ok": f"model:kvgauge_saturation:ratio{{{MODELS}}}",
+            "near limit": f"{of_models('saturation:ratio')} >= {NEAR_LIMIT}",
+            "ok": f"{of_models('saturated_replicas:sum')} == 0 and {of_models('replicas:count')}",
             "asleep": f"kvgauge_engine_sleeping{{{MODELS}}} == 1",
         },
     )

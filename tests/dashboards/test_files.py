@@ -14,8 +14,6 @@ from tests.support.places import ROOT
 from tests.support.prometheus import RULES, rules
 
 
-# The SDK prefers a newer schema, which file provisioning in Grafana 12 does not read by default.
-@pytest.mark.filterwarnings("ignore:Prefer using dashboardv2")
 @pytest.mark.parametrize("name", DASHBOARDS)
 def test_the_committed_json_is_current(name, golden):
     golden(FOLDER / "dashboards" / f"{name}.json", render(name))

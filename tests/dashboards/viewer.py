@@ -79,7 +79,7 @@ class Viewer:
         graph, lines = panel(self.name, title), {}
         for target in graph["targets"]:
             for series in self.ask(target):
-                name = _legend(target["legendFormat"], series["metric"])
+                name = _legend(graph, target["legendFormat"], series["metric"])
                 assert name not in lines, f"two lines are called {name}"
                 lines[name] = {at: shown(value, graph["fieldConfig"]["defaults"]) for at, value in series["values"]}
         return lines
@@ -96,5 +96,9 @@ class Viewer:
         return list(rows.values())
 
 
-def _legend(template, labels):
-    return " ".join(re.sub(r"{{(\w+)}}", lambda name: labels.get(name[1], ""), template).split())
+def _legend(panel, template, labels):
+    name = re.sub(r"{{(\w+)}}", lambda label: labels.get(label[1], ""), template)
+    for transformation in panel.get("transformations", []):
+        pattern = transformation["options"]["regex"].removeprefix("/").removesuffix("/g")
+        name = re.sub(pattern, transformation["options"]["renamePattern"], name)
+    return name.strip()
