@@ -87,8 +87,9 @@ spec:
     - record: pod:kvgauge_headroom:ratio
       expr: |
         (
-          pod:kvgauge_headroom_tokens:sum / (pod:kvgauge_kv_capacity_tokens:sum > 0)
-          unless ignoring (target, rank) (kvgauge_headroom_ratio unless kvgauge_headroom_tokens)
+          sum without (target, rank) (kvgauge_headroom_ratio * kvgauge_kv_capacity_tokens)
+          / sum without (target, rank) (kvgauge_kv_capacity_tokens > 0 and kvgauge_headroom_ratio)
+          unless ignoring (target, rank) (kvgauge_headroom_ratio unless kvgauge_kv_capacity_tokens)
         )
         or min without (target, rank) (kvgauge_headroom_ratio)
     - record: pod:kvgauge_preemptions:rate2m
@@ -102,8 +103,9 @@ spec:
     - record: model:kvgauge_headroom:ratio
       expr: |
         (
-          model:kvgauge_headroom_tokens:sum / (model:kvgauge_kv_capacity_tokens:sum > 0)
-          unless on (cluster, namespace, job, model, role) (kvgauge_headroom_ratio unless kvgauge_headroom_tokens)
+          sum by (cluster, namespace, job, model, role) (kvgauge_headroom_ratio * kvgauge_kv_capacity_tokens)
+          / sum by (cluster, namespace, job, model, role) (kvgauge_kv_capacity_tokens > 0 and kvgauge_headroom_ratio)
+          unless on (cluster, namespace, job, model, role) (kvgauge_headroom_ratio unless kvgauge_kv_capacity_tokens)
         )
         or model:kvgauge_headroom:min
     - record: model:kvgauge_preemptions:rate2m
@@ -197,7 +199,7 @@ spec:
     rules:
     - alert: KVGaugeEngineStalled
       expr: max without (target, rank) (kvgauge_engine_stalled == 1 unless kvgauge_engine_sleeping == 1)
-      for: 10s
+      for: 5s
       keep_firing_for: 5m
       labels:
         severity: critical
