@@ -86,6 +86,7 @@ class Reading:
 
     headroom: float | None = None  # free plus evictable, as a share of the tightest pool
     headroom_quality: Quality = "exact"
+    bound_excludes_cache: bool = False  # whether a bound is loose for another reason than cached blocks counted as used
     raw_usage: float | None = None  # the engine's own gauge, for showing people the difference
     capacity_tokens: float | None = None
     capacity_quality: Quality = "exact"
@@ -95,6 +96,7 @@ class Reading:
 
     running: float | None = None
     waiting: float | None = None
+    hidden_queue: bool = False  # the engine takes no more, and keeps a queue that its page does not show
     blocked: Mapping[str, float] = field(default_factory=dict)
     slots: float | None = None  # the limit on running requests
     sleeping: bool | None = None

@@ -7,7 +7,7 @@ import re
 import typing
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 import msgspec
@@ -44,6 +44,14 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     ] = None
     kv_capacity_tokens: Annotated[
         Count | None, Meta(description="the KV pool's size per rank, where the engine does not tell")
+    ] = None
+    cached_blocks: Annotated[
+        Literal["used", "free"],
+        Meta(description="whether LMDeploy's usage gauge counts cached blocks as used or as free"),
+    ] = "used"
+    host_cache_bytes: Annotated[
+        Annotated[int, Meta(gt=0, le=10**15)] | None,
+        Meta(description="host memory that in-process LMCache may take, over all its workers"),
     ] = None
     # Maps a new or forked metric name to a known one. It has no flag.
     metric_names: dict[MetricName, MetricName] = {}
@@ -153,7 +161,7 @@ def _convert(name: str, value: Any, place: str) -> Any:
     if isinstance(value, str):
         if name == "engine_url":
             value = value.replace(",", " ").split()
-        elif name == "role":
+        elif name in ("role", "cached_blocks"):
             value = value.lower()
     try:
         if name in _DURATIONS and isinstance(value, str):

@@ -10,6 +10,7 @@ from kvgauge.engines.vllm.engine_page import Repair, with_both_names
 from kvgauge.engines.vllm.hits import HitCounters, Hits
 from kvgauge.engines.vllm.lookups import Pool
 from kvgauge.engines.vllm.roles import detected_role
+from kvgauge.engines.vllm.tiers import offloading, with_lmcache
 from kvgauge.engines.vllm.usage import NEW_NAME, OLD_NAME, LiveSeries, usage_name
 from kvgauge.page.page import Page, View
 from kvgauge.page.parser import Labels, Sample
@@ -85,7 +86,7 @@ class Vllm(Adapter):
         for server, size in sizes.items():
             if size > 1 and not many_replicas and (front := _front_door(servers[server])):
                 readings.append(Reading(model=server[1], role=roles[server], rank=WHOLE_SERVER, totals=Totals(**front)))
-        return readings
+        return with_lmcache(readings, page, list(configs.values()), self.settings.host_cache_bytes)
 
     def repaired_page(self, page: Page) -> str:
         prefix = _prefix(page) or ""
@@ -159,6 +160,7 @@ def _read_rank(
         lifetime_hit_ratio=lifetime[0].value if lifetime else None,
         first_token=rank.histogram("time_to_first_token_seconds"),
         inter_token=rank.histogram(_gap_family(rank)),
+        tiers=offloading(rank, config),
         pace=_RAY_PACE if prefix.startswith("ray_") else Pace(),
         origins={
             "headroom": f"1 - {prefix}{name}",
@@ -199,8 +201,9 @@ def _front_door(server: View) -> dict[str, float]:
         "rejected": server.total("admission_rejections_total"),
         "arrived": server.total("request_render_duration_seconds_count"),
     }
-    if counts["rejected"] is not None and counts["arrived"] is None:
-        counts["arrived"] = 0  # the family appears with the first request
+    if counts["rejected"] is not None:
+        # A refused request is never rendered, and that family appears only with the first that is.
+        counts["arrived"] = (counts["arrived"] or 0) + counts["rejected"]
     return {name: count for name, count in counts.items() if count is not None}
 
 

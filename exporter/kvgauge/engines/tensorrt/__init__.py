@@ -1,0 +1,1 @@
+"""TensorRT-LLM, behind trtllm-serve or Triton."""

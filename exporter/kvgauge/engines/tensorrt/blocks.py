@@ -1,0 +1,55 @@
+"""The device pool. Until mid-2026 the maximum of blocks includes a host pool, while the free blocks do not."""
+
+from typing import NamedTuple
+
+from kvgauge.engines.adapter import Quirk
+from kvgauge.reading import Quality
+
+HOST_POOL = Quirk("trtllm_host_pool", "headroom", "Host blocks are taken out of the maximum, which includes them.")
+MAYBE_HOST_POOL = Quirk(
+    "trtllm_host_pool_unknown", "headroom", "The maximum may include a host pool, so headroom is a lower bound."
+)
+
+
+class Blocks(NamedTuple):
+    free: float | None  # reusable ones included
+    most: float | None
+    tokens_each: float | None
+
+
+class Room(NamedTuple):
+    headroom: float | None = None
+    capacity_tokens: float | None = None
+    quality: Quality = "bound"
+
+
+class DevicePool:
+    """With no request inside, every device block is free, so that shows the pool's size."""
+
+    def __init__(self, tokens_setting: float | None) -> None:
+        self._setting = tokens_setting
+        self._most_free = 0.0
+        self._seen_idle = False
+
+    def room(self, blocks: Blocks, quirks: set[Quirk], *, idle: bool, device_only: bool = False) -> Room:
+        free, most, tokens_each = blocks
+        if free is None or not most:
+            return Room()
+        if not 0 <= free <= most:
+            return Room(free / most)  # the range check flags it
+        self._most_free = min(max(self._most_free, free), most)
+        self._seen_idle |= idle and free > 0
+        size: float
+        quality: Quality
+        if device_only or self._most_free == most:
+            size, quality = most, "exact"
+        elif self._setting and tokens_each and self._most_free <= self._setting / tokens_each <= most:
+            size, quality = self._setting / tokens_each, "exact"
+        elif self._seen_idle and self._most_free:
+            size, quality = self._most_free, "estimate"
+        else:
+            size, quality = most, "bound"
+            quirks.add(MAYBE_HOST_POOL)
+        if size < most:
+            quirks.add(HOST_POOL)
+        return Room(free / size, size * tokens_each if tokens_each else None, quality)

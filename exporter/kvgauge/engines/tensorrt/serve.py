@@ -1,0 +1,179 @@
+"""trtllm-serve's page at /prometheus/metrics, which a Dynamo worker passes on too."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from kvgauge.engines import dynamo
+from kvgauge.engines.adapter import Adapter, Quirk, dig
+from kvgauge.engines.arithmetic import either, joined, minus, plus, rest
+from kvgauge.engines.servers import with_server
+from kvgauge.engines.tensorrt.blocks import Blocks, DevicePool
+from kvgauge.engines.tensorrt.processes import LiveProcess
+from kvgauge.page.page import Page, View
+from kvgauge.reading import Pace, Reading, Tier, Totals
+from kvgauge.scrape import Facts
+from kvgauge.settings import Settings
+
+HIDDEN_QUEUE = Quirk("trtllm_hidden_queue", "waiting", "At its limit of active requests, more may wait than it shows.")
+HITS_IN_BLOCKS = Quirk("trtllm_hits_in_blocks", "hit_rate", "Hits counted in blocks are turned into tokens.")
+
+_PREFIXES = ("trtllm_", "trtllm:")
+_GAUGES = (
+    "kv_cache_utilization",
+    "num_requests_running",
+    "num_scheduled_requests",
+    "num_requests_waiting",
+    "kv_cache_free_blocks",
+    "kv_cache_hit_rate",
+)
+_OF_RANKS = (*_GAUGES, "kv_cache_missed_blocks_total")
+_CORE = (*_OF_RANKS, "request_success_total", "prompt_tokens_total", "kv_cache_config_info", "model_config_info")
+_USUAL_BLOCK = 32
+
+
+class TrtllmServe(Adapter):
+    engine = "tensorrt-llm"
+    side_paths = ("/version",)
+    usual_slots = 2048
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self._memory: dict[tuple[str, str], tuple[LiveProcess, DevicePool]] = {}
+
+    @classmethod
+    def recognises(cls, page: Page) -> bool:
+        return _prefix(page) is not None
+
+    @classmethod
+    def explains_blank(cls, facts: Facts) -> bool:
+        return facts.engine == cls.engine
+
+    @classmethod
+    def facts(cls, answers: Mapping[str, Any]) -> Facts:
+        return Facts(engine=cls.engine, version=dig(answers, "/version", "version", kind=str))
+
+    def read(self, page: Page, facts: Facts, quirks: set[Quirk]) -> list[Reading]:
+        engine = page.under(_prefix(page) or "")
+        role = self.settings.role or dynamo.worker_role(page)
+        copied = {rank: usage for (_, rank), usage in dynamo.worker_usage(page).items()}
+        earlier, self._memory = self._memory, {}
+        readings = []
+        for model, server in engine.split(lambda labels: labels.get("model_name", "")).parts(_CORE).items():
+            by_rank = server.split(lambda labels: labels.get("dp_rank") or "0")
+            names = sorted({*by_rank.parts(_OF_RANKS), *copied} or {"0"})
+            whole = self._read_server(server, model)
+            ranks = []
+            for name in names:
+                fresh = LiveProcess(_GAUGES), DevicePool(self.settings.kv_capacity_tokens)
+                process, pool = self._memory[model, name] = earlier.get((model, name), fresh)
+                gauges = process.view(by_rank[name], quirks)
+                reading = _read_rank(gauges, pool, copied.get(name), quirks)
+                if whole.totals.query_tokens is None and role != "decode":
+                    reading = _with_block_hits(reading, by_rank[name], gauges, quirks)
+                ranks.append(replace(reading, model=model, role=role, rank=name, caching=whole.caching))
+            readings += with_server(ranks, whole)
+        return readings
+
+    def _read_server(self, server: View, model: str) -> Reading:
+        totals = _totals(server)
+        config = {labels.get("enable_block_reuse", "").lower() for labels, _ in server.samples("kv_cache_config_info")}
+        caching = True if "true" in config else False if "false" in config else None
+        cached = server.total("prompt_cached_tokens_total")
+        cached = self.from_zero(model, cached, expected=bool(server.samples("prompt_cached_tokens_per_request_count")))
+        origins = {}
+        if None not in (cached, totals.prompt_tokens) and caching is not False and self.settings.role != "decode":
+            totals = totals._replace(query_tokens=totals.prompt_tokens, device_hits=cached)
+            origins["hit_rate"] = "trtllm_prompt_cached_tokens_total / prompt_tokens_total"
+        first_token = server.histogram("time_to_first_token_seconds")
+        return Reading(totals=totals, caching=caching, first_token=first_token, origins=origins)
+
+
+def _read_rank(rank: View, pool: DevicePool, copied_usage: float | None, quirks: set[Quirk]) -> Reading:
+    # Only rank 0 has the first three. An active request is admitted, but may not be in the batch.
+    active, queued = rank.total("num_requests_running"), rank.total("num_requests_waiting")
+    limit, scheduled = rank.total("max_num_active_requests"), rank.total("num_scheduled_requests")
+    # The batch still holds the requests that it ended, and an idle server shows its last batch for good.
+    running = either(scheduled, active) if active is None or scheduled is None else min(scheduled, active)
+    waiting = (
+        rank.total("num_paused_requests") if active is None and queued is None else plus(queued, minus(active, running))
+    )
+    full = bool(limit and active and active >= limit)
+    if full:
+        quirks.add(HIDDEN_QUEUE)
+
+    usage, host_usage = rank.total("kv_cache_utilization"), rank.total("kv_cache_host_utilization")
+    blocks = Blocks(*(rank.total(f"kv_cache_{name}") for name in ("free_blocks", "max_blocks", "tokens_per_block")))
+    # Releases that label ranks no longer add the host pool in.
+    device_only = any("dp_rank" in labels for labels, _ in rank.samples("kv_cache_max_blocks"))
+    room = pool.room(blocks, quirks, idle=active == 0 and not queued, device_only=device_only)
+    origin = "trtllm_kv_cache_free_blocks / the device's blocks"
+    if room.headroom is None:
+        origin = dynamo.WORKER_ORIGIN if usage is None else "1 - trtllm_kv_cache_utilization"
+        room = room._replace(headroom=rest(either(usage, copied_usage)))
+    return Reading(
+        headroom=room.headroom,
+        headroom_quality=room.quality,
+        bound_excludes_cache=True,
+        raw_usage=either(usage, copied_usage),
+        capacity_tokens=room.capacity_tokens,
+        capacity_quality=room.quality,
+        running=running,
+        waiting=waiting,
+        hidden_queue=full,
+        slots=limit or None,
+        tiers={} if host_usage is None else {"host": Tier(host_usage)},
+        pace=Pace(at_finish=True),
+        origins={
+            "headroom": origin,
+            "capacity": "the device's blocks * trtllm_kv_cache_tokens_per_block",
+            "running": "trtllm_num_scheduled_requests",
+            "waiting": "trtllm_num_requests_waiting + num_requests_running - num_scheduled_requests",
+        },
+    )
+
+
+def _with_block_hits(reading: Reading, rank: View, gauges: View, quirks: set[Quirk]) -> Reading:
+    """For releases that do not count cached tokens."""
+    missed = rank.total("kv_cache_missed_blocks_total")
+    if missed is None:
+        origins = {**reading.origins, "hit_rate": "trtllm_kv_cache_hit_rate, since the engine started"}
+        lifetime = gauges.total("kv_cache_hit_rate")
+        return replace(reading, lifetime_hit_ratio=lifetime, hit_quality="estimate", origins=origins)
+    quirks.add(HITS_IN_BLOCKS)
+    reused = rank.total("kv_cache_reused_blocks_total") or 0  # it appears with the first hit
+    block = gauges.total("kv_cache_tokens_per_block") or _USUAL_BLOCK
+    return replace(
+        reading,
+        totals=joined(reading.totals, Totals(query_tokens=(reused + missed) * block, device_hits=reused * block)),
+        hit_quality="estimate",
+        origins={**reading.origins, "hit_rate": "trtllm_kv_cache_reused_blocks_total / (reused + missed)"},
+    )
+
+
+def _totals(server: View) -> Totals:
+    """All are counted when a request ends, so none shows progress."""
+    prompts, outputs = server.total("prompt_tokens_total"), server.total("generation_tokens_total")
+    finished = server.total("request_success_total")
+    gaps, gap_seconds = minus(outputs, finished), server.total("request_decode_time_seconds_sum")
+    if gaps is None or gap_seconds is None:  # each request's mean will do
+        gaps, gap_seconds = (server.total(f"time_per_output_token_seconds_{part}") for part in ("count", "sum"))
+    return Totals(
+        prompt_tokens=prompts,
+        generation_tokens=outputs,
+        started=server.total("time_to_first_token_seconds_count"),
+        first_token_seconds=server.total("time_to_first_token_seconds_sum"),
+        finished=finished,
+        finished_prompt_tokens=prompts,
+        finished_output_tokens=outputs,
+        prefills=server.total("request_prefill_time_seconds_count"),
+        prefill_seconds=server.total("request_prefill_time_seconds_sum"),
+        token_gaps=gaps,
+        token_gap_seconds=gap_seconds,
+    )
+
+
+def _prefix(page: Page) -> str | None:
+    # The first release with a page had no prefix.
+    bare = any("engine_type" in labels for labels, _ in page.samples("request_success_total"))
+    return page.prefix(_PREFIXES, _CORE) or ("" if bare else None)

@@ -1,0 +1,75 @@
+"""Triton's TensorRT-LLM back end, where a label selects each value of a family."""
+
+from collections import Counter
+
+from kvgauge.engines.adapter import Adapter, Quirk
+from kvgauge.engines.arithmetic import either, minus, plus
+from kvgauge.engines.tensorrt.blocks import Blocks, DevicePool
+from kvgauge.engines.tensorrt.serve import HIDDEN_QUEUE
+from kvgauge.page.page import Page, View
+from kvgauge.reading import Reading, Totals
+from kvgauge.scrape import Facts
+from kvgauge.settings import Settings
+
+_BLOCKS, _REQUESTS = _CORE = "nv_trt_llm_kv_cache_block_metrics", "nv_trt_llm_request_metrics"
+
+
+class Triton(Adapter):
+    engine = "tensorrt-llm"
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self._pools: dict[tuple[str, str], DevicePool] = {}
+
+    @classmethod
+    def recognises(cls, page: Page) -> bool:
+        return page.prefix([""], _CORE) is not None
+
+    def read(self, page: Page, facts: Facts, quirks: set[Quirk]) -> list[Reading]:
+        models = page.split(lambda labels: (labels.get("model", ""), labels.get("version", ""))).parts(_CORE)
+        self._pools = {key: self._pools.get(key) or DevicePool(self.settings.kv_capacity_tokens) for key in models}
+        versions = Counter(name for name, _ in models)
+        return [
+            self._read_model(view, ":".join(key) if versions[key[0]] > 1 else key[0], self._pools[key], quirks)
+            for key, view in models.items()
+        ]
+
+    def _read_model(self, model: View, name: str, pool: DevicePool, quirks: set[Quirk]) -> Reading:
+        blocks = Blocks(*(model.total(_BLOCKS, kv_cache_block_type=kind) for kind in ("free", "max", "tokens_per")))
+        active, scheduled, unscheduled, limit = (
+            model.total(_REQUESTS, request_type=kind) for kind in ("active", "scheduled", "waiting", "max")
+        )
+        room = pool.room(blocks, quirks, idle=active == 0)
+        full = bool(limit and active and active >= limit)
+        if full:
+            quirks.add(HIDDEN_QUEUE)
+        outputs = model.total("nv_llm_output_token_len_sum")
+        return Reading(
+            model=name,
+            role=self.settings.role or "unified",
+            headroom=room.headroom,
+            headroom_quality=room.quality,
+            bound_excludes_cache=True,
+            raw_usage=model.total(_BLOCKS, kv_cache_block_type="fraction"),
+            capacity_tokens=room.capacity_tokens,
+            capacity_quality=room.quality,
+            running=scheduled,
+            waiting=plus(
+                either(unscheduled, minus(active, scheduled)), model.total("nv_inference_pending_request_count")
+            ),
+            hidden_queue=full,
+            slots=limit or None,
+            totals=Totals(
+                prompt_tokens=model.total("nv_llm_input_token_len_sum"),
+                generation_tokens=outputs,
+                rejected=model.total("nv_inference_request_failure", reason="REJECTED"),
+                finished=model.total("nv_inference_request_success"),
+                finished_output_tokens=outputs,
+            ),
+            origins={
+                "headroom": f"{_BLOCKS}: free / the device's blocks",
+                "capacity": f"{_BLOCKS}: the device's blocks * tokens_per",
+                "running": f"{_REQUESTS}: scheduled",
+                "waiting": f"{_REQUESTS}: active - scheduled, + nv_inference_pending_request_count",
+            },
+        )

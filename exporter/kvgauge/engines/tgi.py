@@ -1,0 +1,92 @@
+"""Text Generation Inference. It tells what requests have reserved, but not out of how much."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from kvgauge.engines.adapter import Adapter, Quirk, dig
+from kvgauge.engines.arithmetic import either, minus, share
+from kvgauge.page.page import Page, View
+from kvgauge.reading import Reading, Totals
+from kvgauge.scrape import Facts
+
+UNWRITTEN = Quirk("tgi_no_traffic_yet", "waiting", "Gauges that no request has touched yet are missing, and read as 0.")
+
+INFO = "/info"
+_CORE = ("request_count", "queue_size", "batch_current_size", "batch_current_max_tokens", "batch_max_total_tokens")
+
+
+class Tgi(Adapter):
+    engine = "tgi"
+    side_paths = (INFO,)
+    usual_slots = 128
+
+    @classmethod
+    def recognises(cls, page: Page) -> bool:
+        return page.prefix(["tgi_"], _CORE) is not None
+
+    @classmethod
+    def explains_blank(cls, facts: Facts) -> bool:
+        return facts.engine == cls.engine
+
+    @classmethod
+    def facts(cls, answers: Mapping[str, Any]) -> Facts:
+        limit, longest = dig(answers, INFO, "max_concurrent_requests"), dig(answers, INFO, "max_total_tokens")
+        return Facts(
+            engine=cls.engine if limit and longest else None,
+            version=dig(answers, INFO, "version", kind=str),
+            model=dig(answers, INFO, "model_id", kind=str),
+            slots=limit,
+            capacity_tokens=dig(answers, INFO, "max_batch_total_tokens"),  # up to 2.2
+            max_context=longest,
+        )
+
+    def read(self, page: Page, facts: Facts, quirks: set[Quirk]) -> list[Reading]:
+        router = page.under("tgi_")
+        # On 2.1 the page can stay empty under load. On other back ends than TGI's own, the gauges never come.
+        untouched = not page.names and not (facts.version or "2.1.").startswith("2.1.")
+        no_batch_yet = untouched or (router.samples("queue_size") and not router.samples("batch_inference_success"))
+        running, reserved = (
+            either(router.total(name), 0 if no_batch_yet else None)
+            for name in ("batch_current_size", "batch_current_max_tokens")
+        )
+        if untouched:
+            quirks.add(UNWRITTEN)
+        capacity = self.settings.kv_capacity_tokens or router.total("batch_max_total_tokens") or facts.capacity_tokens
+        return [
+            Reading(
+                model=facts.model or "",
+                role=self.settings.role or "unified",
+                # A shared prefix counts once for each request, so more than the pool can be reserved.
+                headroom=share(minus(capacity, reserved), capacity),
+                headroom_quality="bound",
+                bound_excludes_cache=True,
+                capacity_tokens=capacity,
+                running=running,
+                waiting=0 if untouched else router.total("queue_size"),
+                slots=facts.slots,
+                totals=Totals(prompt_tokens=0, generation_tokens=0, rejected=0) if untouched else _totals(router),
+                origins={
+                    "headroom": "1 - tgi_batch_current_max_tokens / capacity",
+                    "capacity": "max_batch_total_tokens",
+                    "running": "tgi_batch_current_size",
+                    "waiting": "tgi_queue_size",
+                },
+            )
+        ]
+
+
+def _totals(router: View) -> Totals:
+    received, generated = router.total("request_count"), router.total("request_generated_tokens_sum")
+    return Totals(
+        prompt_tokens=router.total("request_input_length_sum"),
+        generation_tokens=generated,
+        rejected=either(router.total("request_failure", err="overloaded"), None if received is None else 0),
+        steps=router.total("batch_inference_success"),
+        arrived=minus(received, router.total("request_failure", err="validation") or 0),
+        finished=either(router.total("request_success"), None if received is None else 0),
+        finished_output_tokens=generated,
+        prefills=router.total("batch_inference_duration_count", method="prefill"),
+        prefill_seconds=router.total("batch_inference_duration_sum", method="prefill"),
+        token_gaps=router.total("batch_inference_duration_count", method="decode"),
+        token_gap_seconds=router.total("batch_inference_duration_sum", method="decode"),
+    )
