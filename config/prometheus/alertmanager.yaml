@@ -32,8 +32,8 @@ inhibit_rules:
     target_matchers: [alertname = "KVGaugeModelDown"]
     equal: [cluster, namespace, job, model]
 
-  # Whoever was paged for a model needs no list of its symptoms.
-  - source_matchers: [alertname =~ "KVGauge.+", severity = "critical"]
+  # Whoever was paged for a model needs no list of its symptoms. The framework's pages may never end, so they hide nothing.
+  - source_matchers: [alertname =~ "KVGauge(EngineStalled|ModelOverloaded|ModelDown)"]
     target_matchers:
       - alertname =~ "KVGauge(PodSaturated|ModelNearLimit|ModelLoadHigh|HotReplica|PoolRunningOut|EvictionStorm|HitRateDropped|Framework.+)"
       - severity =~ "warning|info"

@@ -211,11 +211,10 @@ groups:
           runbook_url: https://example.com/kvgauge/docs/runbooks.md#kvgaugeengineneverseen
 
       # A sidecar that has never answered gets an hour, since its pod may be waiting on an init container.
-      # SETTING: the job pattern, if your scrape job's name does not contain "kvgauge".
       - alert: KVGaugeSidecarSilent
         expr: |
-          up{job=~".*kvgauge.*"} == 0
-          and (max_over_time(up{job=~".*kvgauge.*"}[65m]) == 1 or up{job=~".*kvgauge.*"} offset 1h == 0)
+          pod:kvgauge_scraped:bool == 0
+          and (max_over_time(pod:kvgauge_scraped:bool[65m]) == 1 or pod:kvgauge_scraped:bool offset 1h == 0)
           unless on (cluster, namespace, pod) kube_pod_deletion_timestamp
         for: *shutdown_time
         keep_firing_for: 1m

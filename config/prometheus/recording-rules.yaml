@@ -70,6 +70,9 @@ groups:
   - name: kvgauge-health
     interval: 15s
     rules:
+      # SETTING: the job pattern, if your scrape job's name does not contain "kvgauge".
+      - record: pod:kvgauge_scraped:bool
+        expr: up{job=~".*kvgauge.*"}
       # A sidecar names no model while its engine is down, so this rule reads its own past to remember which it was.
       - record: pod:kvgauge_serving:bool
         expr: |

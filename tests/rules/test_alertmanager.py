@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from tests.support.places import program
+from tests.support.processes import eventually
 from tests.support.prometheus import RULE_FILES, RULES, rules, serving
 
 SEVERITY = {rule["alert"]: rule["labels"]["severity"] for rule in rules(*RULE_FILES) if "alert" in rule}
@@ -89,6 +90,7 @@ INCIDENTS = {
         ],
         [],
     ),
+    "framework page": ([alert("FrameworkEfficiency", "a", severity="critical"), alert("PodSaturated", "a")], []),
     "unnamed model": (
         [
             alert("ModelOverloaded", model=""),
@@ -98,12 +100,6 @@ INCIDENTS = {
         [alert("PodSaturated", "b", model="")],
     ),
 }
-
-
-def eventually(is_true):
-    deadline = time.monotonic() + 30
-    while not is_true() and time.monotonic() < deadline:
-        time.sleep(0.05)
 
 
 @pytest.mark.parametrize("incident", INCIDENTS)
@@ -116,7 +112,7 @@ def test_causes_inhibit_their_symptoms_and_nothing_else(alertmanager, incident):
         found = alertmanager.get("/api/v2/alerts", params={"filter": f'namespace="{incident}"', "inhibited": False})
         return {frozenset(each["labels"].items()) for each in found.json()}
 
-    eventually(lambda: uninhibited() == expected)
+    eventually(lambda: len(uninhibited()) <= len(expected))
     assert uninhibited() == expected
 
 
