@@ -55,7 +55,7 @@ def _load_detail(rank: Rank) -> str:
         return "a first guess from the gauges"
     delay = rank.saturation.queue_delay
     of = "of capacity" if rank.workload.learned else "of estimated capacity"
-    return f"{of}; a new request waits {duration(delay)}" if delay else of
+    return f"{of}; queue of {duration(delay)}" if delay else of
 
 
 def _headroom_detail(rank: Rank) -> str:

@@ -15,6 +15,13 @@ Kind = Literal["down", "stalled", "saturated", "eviction storm"]
 
 MOST_INCIDENTS = 200
 _SAME_INCIDENT = 10.0  # trouble that returns within this many seconds never went away
+_STALL_ONSET = 15.0  # a stall takes about this long to prove, and looks like saturation meanwhile
+_BACKLOG = Finding(
+    "draining",
+    "warning",
+    "Working off the requests that piled up during the stall.",
+    next_step="Look into the stall; this is no lack of capacity.",
+)
 
 
 @dataclass(frozen=True)
@@ -49,6 +56,7 @@ class _Trouble:
     start: float
     last: float = 0
     end: float | None = None
+    stall_before: float = 0  # seconds of the stall that it followed
     longest_wait: float | None = None
     usage_sum: float = 0
     usage_count: int = 0
@@ -76,7 +84,10 @@ class _Trouble:
     def incident(self) -> Incident:
         cause = max(self.causes, key=self.causes.__getitem__)
         _, assessment, rank = self.worst[cause]
-        if rank and self.kind == "eviction storm":
+        seconds = (self.last if self.end is None else self.end) - self.start
+        if self.kind == "saturated" and self.end is not None and seconds <= self.stall_before:
+            cause, finding = "stall", _BACKLOG
+        elif rank and self.kind == "eviction storm":
             finding = cache_finding(rank)
         else:
             kept = [one for one in assessment.ranks if one is rank or one.saturation.saturated is None]
@@ -84,7 +95,7 @@ class _Trouble:
         return Incident(
             kind=self.kind,
             start=self.start,
-            seconds=(self.last if self.end is None else self.end) - self.start,
+            seconds=seconds,
             ended=self.end is not None,
             cause=cause,
             longest_wait=self.longest_wait,
@@ -125,8 +136,7 @@ class Chronicle:
                 self._closed = _longest([*self._closed, self._open.pop(kind).incident()])
         for kind, rank in troubles.items():
             if kind not in self._open:
-                self._open[kind] = _Trouble(kind, t)
-                self._incidents += 1
+                self._begin(kind, t)
             self._open[kind].see(t, assessment, rank)
 
     def story(self) -> Story:
@@ -141,6 +151,14 @@ class Chronicle:
             highest_raw_usage=self._usage,
             cache=max(self._cache.values(), key=lambda held: held[0])[1] if self._cache else None,
         )
+
+    def _begin(self, kind: Kind, t: float) -> None:
+        stall, queue = self._open.get("stalled"), self._open.get("saturated")
+        if kind == "stalled" and queue and queue.end == t and t - queue.start <= _STALL_ONSET:
+            self._open[kind] = _Trouble(kind, self._open.pop("saturated").start)
+            return
+        self._open[kind] = _Trouble(kind, t, stall_before=stall.end - stall.start if stall and stall.end else 0)
+        self._incidents += 1
 
     def _note_levels(self, assessment: Assessment) -> None:
         for rank, cached in ranks_with_caches(assessment):

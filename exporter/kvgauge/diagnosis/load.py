@@ -97,7 +97,8 @@ def _keeping_up(rank: Rank, evidence: list[str]) -> Finding:
     limit = _CAUSES.get(rank.workload.limit or "")
     step = "Nothing is harmed yet. Add capacity before traffic grows"
     step += f"; {limit} would bind first." if limit else "."
-    return Finding("near_limit", "warning", f"Near the limit at {times(ratio)} capacity: {queue}.", evidence, step)
+    verdict = f"{'Near' if ratio < 1 else 'At'} the limit, with demand at {times(ratio)} capacity: {queue}."
+    return Finding("near_limit", "warning", verdict, evidence, step)
 
 
 def _trend(rank: Rank) -> str | None:
@@ -157,6 +158,6 @@ def _evidence_of_cause(rank: Rank) -> Iterator[str]:
     if cause == "slots" and workload.slots:
         yield f"No more than {count(workload.slots, 'request')} run at once."
     if cause == "kv" and workload.requests_in_pool:
-        yield f"The pool holds about {count(round(workload.requests_in_pool), 'such request')} at once."
+        yield f"The pool holds about {count(workload.requests_in_pool, 'such request')} at once."
     if (rank.cache.recompute_ratio or 0) >= 0.005:
         yield f"About {percent(rank.cache.recompute_ratio)} of the work is done twice, after preemptions."

@@ -32,7 +32,7 @@ def following(*, explain: bool = False, transient: bool = False) -> Iterator[Cal
     with Live(console=console, auto_refresh=False, transient=transient) as live:
 
         def redraw(diagnosis: Diagnosis) -> None:
-            live.update(report(diagnosis, explain=explain, signals=trails.add(diagnosis)), refresh=True)
+            live.update(report(diagnosis, explain=explain, trails=trails.add(diagnosis)), refresh=True)
 
         yield redraw
 

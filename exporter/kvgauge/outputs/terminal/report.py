@@ -11,8 +11,8 @@ from kvgauge.diagnosis.words import duration, number
 from kvgauge.outputs.terminal.text import COLOURS, labelled, text
 
 
-def report(diagnosis: Diagnosis, *, explain: bool = False, signals: Table | None = None) -> RenderableType:
-    """`signals` stands in for the plain table of the headline numbers."""
+def report(diagnosis: Diagnosis, *, explain: bool = False, trails: Table | None = None) -> RenderableType:
+    """A live view gives `trails` for the headline numbers, and says less of the cache so as to fit a screen."""
     headline = diagnosis.headline
     parts: list[RenderableType] = [text(_title(diagnosis), "dim"), ""]
     parts.append(text(headline.verdict, f"bold {COLOURS[headline.severity]}"))
@@ -20,7 +20,7 @@ def report(diagnosis: Diagnosis, *, explain: bool = False, signals: Table | None
         parts.append(text(headline.next_step))
     if diagnosis.ranks:
         worst = diagnosis.ranks[0]
-        parts += ["", signals or _signals(worst), "", _details(diagnosis, worst, explain)]
+        parts += ["", trails or _signals(worst), "", _details(diagnosis, worst, explain, brief=trails is not None)]
         if len(diagnosis.ranks) > 1:
             parts += ["", _ranks(diagnosis.ranks)]
         if explain:
@@ -44,11 +44,11 @@ def _signals(rank: RankDiagnosis) -> Table:
     return grid
 
 
-def _details(diagnosis: Diagnosis, rank: RankDiagnosis, explain: bool) -> Table:
+def _details(diagnosis: Diagnosis, rank: RankDiagnosis, explain: bool, *, brief: bool) -> Table:
     cache, quirks = rank.cache, diagnosis.assessment.quirks
     sections = {
         "Evidence": diagnosis.headline.evidence,
-        "Cache": [cache.verdict, *cache.evidence, *filter(None, [cache.next_step])],
+        "Cache": [cache.verdict] if brief else [cache.verdict, *cache.evidence, *filter(None, [cache.next_step])],
         "Not known": rank.unknowns,
         "Repairs": [repair(quirk) if explain else quirk.repair for quirk in quirks],
     }

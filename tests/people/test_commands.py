@@ -1,0 +1,177 @@
+"""`inspect`, `replay` and `demo`, as real processes whose output is a pipe."""
+
+import gzip
+import json
+import re
+import socket
+import subprocess
+import sys
+from contextlib import ExitStack, suppress
+
+import pytest
+
+from kvgauge.settings import Settings
+from tests.people.engines import ESCAPES, MARKUP, vllm_page, working
+from tests.support.pages import RECORDINGS, Exported
+from tests.support.places import DATA, free_port
+from tests.support.processes import StandIn, kvgauge, sidecar
+
+CASES = DATA / "cases"
+RETRIES = [CASES / f"vllm-hit-retries.{number}.prom" for number in (1, 2)]
+OVERLOAD = RECORDINGS / "vllm-0.36.0-overload-prefill" / "scrapes.jsonl.gz"
+
+
+def test_saved_pages_are_successive_scrapes_named_after_the_last():
+    done = kvgauge("inspect", *RETRIES, "--format", "prometheus")
+    assert done.returncode == 0
+    assert Exported(done.stdout)("prefix_hit_ratio", target="vllm-hit-retries.2.prom") == pytest.approx(0.4)
+
+
+def test_json_holds_the_exported_numbers_and_the_findings():
+    result = json.loads(kvgauge("inspect", *RETRIES, "--format", "JSON", "--interval", "20s").stdout)
+    exported = Exported(kvgauge("inspect", *RETRIES, "--format", "prometheus", "--interval", "20s").stdout)
+    (rank,) = result["ranks"]
+    plain = {sample.name: sample.value for sample in exported.samples if len(sample.labels) == 4}
+    assert len(plain) > 10
+    assert plain.items() <= rank["metrics"].items()
+    assert "kvgauge_kv_capacity_tokens" not in rank["metrics"]
+    assert (result["state"], rank["cache"]["state"], rank["watched_seconds"]) == ("saturated", "partial", 20)
+
+
+def test_explain_shows_series_formula_and_repair():
+    shown = kvgauge("inspect", CASES / "vllm-pid-zero-series.prom", "--explain").stdout
+    assert re.search(r"kvgauge_headroom_ratio: 36%.*\n +Source +1 - vllm:\w+\n +Formula .*\n +Repair .*pid", shown)
+
+
+def test_a_page_is_read_from_standard_input_as_windows_saves_it():
+    done = kvgauge("inspect", "-", input="\ufeff" + vllm_page(usage=0.25).replace("\n", "\r\n"))
+    assert done.returncode == 0
+    assert re.search(r"Headroom +75%", done.stdout)
+
+
+def test_an_engines_words_stay_text(tmp_path):
+    page = tmp_path / "[bold]page.prom"
+    page.write_text(vllm_page(MARKUP + ESCAPES))
+    shown = kvgauge("inspect", page, "--explain", env={"FORCE_COLOR": "1", "COLUMNS": "300"}).stdout
+    assert MARKUP + r"\x1b]0;hacked\x07\x1b[2J\x9b31m\u202e" in shown
+    assert "[bold]page.prom" in shown
+
+
+@pytest.mark.parametrize("name", ["empty-page.prom", "trtllm-json-page.prom"])
+def test_a_page_of_no_engine_fails_and_still_gives_machines_a_result(name):
+    table, page, data = (kvgauge("inspect", CASES / name, "--format", form) for form in ("table", "prometheus", "json"))
+    assert [done.returncode for done in (table, page, data)] == [1, 1, 1]
+    assert table.stdout == ""
+    assert "Give a saved copy" in table.stderr
+    assert Exported(page.stdout)("engine_up") == json.loads(data.stdout)["metrics"]["kvgauge_engine_up"] == 0
+
+
+def test_a_url_is_watched_and_its_password_is_not_shown():
+    with StandIn({"/metrics": working()}) as engine:
+        url = engine.url.replace("//", "//me:secret@")
+        done = kvgauge("inspect", url, "--duration", "0.5", "--interval", "0.1")
+    assert done.returncode == 0
+    assert f"vllm at 127.0.0.1:{engine.port}; m; watched for" in done.stdout
+    assert "secret" not in done.stdout + done.stderr
+
+
+def test_an_unreachable_engine_fails_with_what_to_do():
+    done = kvgauge("inspect", f"127.0.0.1:{free_port()}")
+    assert (done.returncode, done.stdout) == (1, "")
+    assert re.fullmatch(r"kvgauge: .*nothing listens on port.*Check that the engine is running.*\n", done.stderr)
+
+
+def test_watch_gives_lines_to_a_pipe():
+    with StandIn({"/metrics": working()}) as engine:
+        watch = ("inspect", engine.url, "--watch", "--duration", "1", "--interval", "0.1")
+        lines, documents = kvgauge(*watch).stdout, kvgauge(*watch, "--format", "json").stdout.splitlines()
+    assert re.search(r"headroom +70%", lines)
+    assert "\x1b" not in lines
+    assert len(documents) > 1
+    assert {json.loads(line)["engine"] for line in documents} == {"vllm"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "words"),
+    [
+        (["inspect", "missing.prom"], 1, "missing.prom: No such file"),
+        (["inspect", OVERLOAD], 1, "kvgauge replay"),
+        (["inspect", RETRIES[0], "--watch"], 2, "need a URL"),
+        (["inspect", RETRIES[0], "http://example.com"], 2, "one URL"),
+        (["inspect", RETRIES[0], "--interval", "0"], 2, "not a length of time"),
+        (["replay", RETRIES[0]], 1, "not a scrape of a recording"),
+        (["replay", OVERLOAD, "--start", "nan"], 2, "Unix time"),
+        (["demo", "--speed", "0"], 2, "not a number from"),
+        (["demo", "--listen", "nowhere"], 2, "HOST:PORT"),
+    ],
+)
+def test_mistakes_are_named(arguments, status, words):
+    done = kvgauge(*arguments)
+    assert done.returncode == status
+    assert words in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_files_are_inspected_without_the_network_libraries():
+    done = kvgauge("inspect", RETRIES[0], env={"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = set(re.findall(r"\| +(\w+)$", done.stderr, re.MULTILINE))
+    assert "msgspec" in imported
+    assert not imported & {"aiohttp", "httpx", "jinja2", "uvloop"}
+
+
+def test_the_sidecar_loads_no_view_for_people_until_one_is_asked_for():
+    probe = "import sys, kvgauge.sidecar; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", probe], text=True).split()
+    assert "kvgauge.outputs.routes" in modules
+    assert not {"jinja2", "kvgauge.diagnosis", "kvgauge.outputs.terminal"} & set(modules)
+
+
+def test_replay_tells_when_how_long_and_why():
+    done = kvgauge("replay", OVERLOAD)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert re.search(r"^ *0:3\d +[78]\d s +saturated +prefill", done.stdout, re.MULTILINE)
+    (incident,) = json.loads(kvgauge("replay", OVERLOAD, "--format", "json").stdout)["incidents"]
+    assert incident["finding"]["verdict"] in " ".join(done.stdout.split())
+
+
+def test_replay_gives_the_date_only_if_it_is_known():
+    assert "UTC" not in kvgauge("replay", OVERLOAD).stdout
+    assert "from 2026-01-01 00:00:00 UTC" in kvgauge("replay", OVERLOAD, "--start", 1767225600).stdout
+
+
+def test_a_recording_of_no_engine_is_no_clean_bill(tmp_path):
+    path = tmp_path / "down.jsonl.gz"
+    path.write_bytes(gzip.compress(b'{"t": 0, "status": 0, "body": ""}\n'))
+    done = kvgauge("replay", path)
+    assert done.returncode == 1
+    assert "no scrape is an engine's page" in done.stderr
+
+
+def test_the_demo_ends_by_itself_with_the_story_of_a_replay():
+    done = kvgauge("demo", "--speed", "1000x", "--listen", "127.0.0.1:0", env={"KVGAUGE_TOLERATED_DELAY": "999"})
+    assert (done.returncode, done.stderr) == (0, "")
+    assert re.search(r"Keeping up.*Saturated by prefill.*Keeping up", done.stdout, re.DOTALL)
+    assert kvgauge("replay", OVERLOAD).stdout.partition("\n")[2] in done.stdout
+
+
+def test_the_demo_is_scraped_like_any_sidecar_round_after_round():
+    with sidecar("--loop", "--speed", "40", command="demo") as demo:
+        for _ in range(2):
+            page = demo.when(lambda page: page("bottleneck", cause="prefill") == 1)
+            assert page("kv_usage_ratio") < 0.3
+            demo.when(lambda page: page("saturated") == 0)
+        assert f"{demo.url}/metrics" in demo.log
+        demo.process.terminate()
+        assert demo.process.wait() == 0
+
+
+def test_the_demo_leaves_a_busy_default_port_but_not_a_chosen_one():
+    with ExitStack() as stack:
+        with suppress(OSError):  # busy already
+            stack.enter_context(socket.create_server(Settings().address))
+        done = kvgauge("demo", "--speed", "1000")
+        chosen = kvgauge("demo", "--listen", Settings().listen)
+    assert done.returncode == 0
+    assert int(re.search(r"127.0.0.1:(\d+)/metrics", done.stdout)[1]) != Settings().address[1]
+    assert chosen.returncode == 1
+    assert "cannot listen" in chosen.stderr

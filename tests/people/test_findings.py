@@ -1,0 +1,191 @@
+"""States that no recording reaches, and what is said of the unknown."""
+
+import json
+import math
+from dataclasses import replace
+
+import pytest
+
+from kvgauge.assessment import Assessment, Cache, Rank, Saturation
+from kvgauge.diagnosis.engine import diagnose
+from kvgauge.diagnosis.glance import Glance
+from kvgauge.diagnosis.incidents import MOST_INCIDENTS, Chronicle
+from kvgauge.diagnosis.words import clock, duration
+from kvgauge.outputs.document import document
+from kvgauge.outputs.exposition import METRICS
+from kvgauge.outputs.status.page import status_page
+from kvgauge.outputs.status.plots import plots
+from kvgauge.outputs.status.trends import SECONDS, Trend
+from kvgauge.outputs.terminal.report import report
+from kvgauge.outputs.terminal.text import show
+from kvgauge.pipeline import Monitor
+from kvgauge.reading import WHOLE_SERVER, Reading, Tier, Totals
+from kvgauge.scrape import Scrape
+from kvgauge.settings import Settings
+from tests.people.engines import vllm_page
+from tests.support.pages import assess, case, replayed
+from tests.support.places import DATA, shared
+
+COUNTED = Totals(query_tokens=1000, device_hits=600)
+CALM = Saturation(0.4, "estimate", False, queue_delay=0, tolerated_delay=1.5, stalled=False)
+SWAMPED = replace(CALM, ratio=1.5, saturated=True, cause="prefill", queue_delay=9)
+
+
+def rank(cache=None, saturation=CALM, first_token=None, **reading):
+    reading = Reading(**{"headroom": 0.5, "running": 2, "waiting": 0, "totals": COUNTED} | reading)
+    return Rank(
+        reading=reading, watched=60, saturation=saturation, cache=cache or Cache(), first_token_seconds=first_token
+    )
+
+
+def engine(*ranks, t=0):
+    return Assessment(target="test", t=t, engine="vllm", ranks=ranks)
+
+
+@pytest.mark.parametrize(
+    ("subject", "state"),
+    [
+        (rank(caching=False), "off"),
+        (rank(), "unknown"),
+        (rank(Cache(hit_ratio=0.1, warming=True)), "cold"),
+        (rank(Cache(hit_ratio=0.1, warming=False, eviction_ratio=1)), "uncacheable"),
+        (rank(Cache(hit_ratio=0.1, earlier_hit_ratio=0.8, eviction_ratio=1)), "evicted"),
+        (rank(Cache(hit_ratio=0.1, earlier_hit_ratio=0.8, eviction_ratio=0)), "uncacheable"),
+        (rank(Cache(hit_ratio=0.1), role="decode"), "low"),
+        (rank(Cache(hit_ratio=0.5)), "partial"),
+        (rank(Cache(hit_ratio=0.9), first_token=0.2), "strong"),
+        (rank(Cache(hit_ratio=0.9), first_token=6), "strong_but_slow"),
+    ],
+)
+def test_hit_rate_zones(subject, state):
+    assert diagnose(engine(subject)).ranks[0].cache.state == state
+
+
+@pytest.mark.parametrize(
+    ("ranks", "state"),
+    [
+        ([rank(sleeping=True, headroom=None)], "asleep"),
+        ([rank(running=0)], "idle"),
+        ([rank(saturation=Saturation(), running=None, waiting=None)], "unknown"),
+        ([Rank(reading=Reading(tiers={"host": Tier(usage=1)}))], "store"),
+        ([], "unknown"),
+    ],
+)
+def test_engines_without_load(ranks, state):
+    assert diagnose(engine(*ranks)).headline.state == state
+
+
+def test_a_full_pool_with_no_queue_is_no_trouble():
+    headline = diagnose(engine(rank(headroom=0.08))).headline
+    assert headline.severity == "ok"
+    assert "no request waits, although the KV pool is 92% full" in headline.verdict
+
+
+def test_caching_that_is_off_is_the_remedy_for_prefill():
+    assert "Switch prefix caching on" in diagnose(engine(rank(saturation=SWAMPED, caching=False))).headline.next_step
+
+
+def test_the_worst_rank_leads_and_uneven_routing_is_named():
+    diagnosis = diagnose(engine(rank(rank="0"), rank(saturation=SWAMPED, rank="1", waiting=30)))
+    assert [one.name for one in diagnosis.ranks] == ["rank 1", "rank 0"]
+    assert diagnosis.headline.next_step.startswith("Other ranks have room")
+
+
+def test_hits_counted_once_per_server_speak_for_its_ranks():
+    server = Rank(reading=Reading(rank=WHOLE_SERVER, totals=COUNTED), watched=60, cache=Cache(hit_ratio=0.8))
+    diagnosis = diagnose(engine(rank(rank="0", totals=Totals()), rank(rank="1", totals=Totals()), server))
+    assert [one.signals.hit_rate.shown for one in diagnosis.ranks] == ["80%", "80%"]
+
+
+def test_one_page_does_not_vouch_for_a_queue():
+    diagnosis = diagnose(assess(*case("vllm-usage-renamed")))
+    assert diagnosis.headline.state == "unknown"
+    assert "One page" in diagnosis.ranks[0].unknowns[0]
+
+
+def test_unknown_is_said_and_never_shown_as_zero():
+    (found,) = diagnose(assess(*case("llamacpp-no-kv-metric"))).ranks
+    assert (found.signals.headroom.shown, found.signals.hit_rate.shown) == ("unknown", "unknown")
+    assert any(line.startswith("Headroom") for line in found.unknowns)
+
+
+def test_a_number_is_explained_by_its_series_and_its_repair():
+    (found,) = diagnose(assess(*case("vllm-hit-retries"))).ranks
+    hits = next(one for one in found.explanations if one.metric == "prefix_hit_ratio")
+    assert hits.shown == "40%"
+    assert "prompt_tokens_cached_total" in hits.source
+    assert "vllm_lookup_retries" in hits.repairs[0]
+
+
+def test_explanations_name_exported_metrics():
+    run = replayed("vllm-0.36.0-overload-kv")
+    explained = {one.metric for assessment in run for one in diagnose(assessment).ranks[0].explanations}
+    assert {"headroom_ratio", "prefix_hit_ratio", "saturation_ratio", "bottleneck"} <= explained
+    assert explained <= {metric.name for metric in METRICS}
+
+
+@pytest.mark.parametrize("source", ["cases", "captures"])
+def test_every_page_gets_the_same_verdict_in_every_view(source, capsys):
+    paths = sorted((DATA / "cases" if source == "cases" else shared("captures")).rglob("*.prom"))
+    assert paths
+    for path in paths:
+        assessment = assess(*[path.read_text(errors="replace")] * 2)
+        diagnosis, trend = diagnose(assessment), Trend()
+        trend.add(assessment)
+        verdict = json.loads(json.dumps(document(diagnosis, explain=True), allow_nan=False))["verdict"]
+        show(report(diagnosis, explain=True))
+        printed = " ".join(capsys.readouterr().out.split())
+        assert verdict in printed, path.name
+        assert verdict.replace("'", "&#39;") in status_page([assessment], {"test": trend}), path.name
+
+
+@pytest.mark.parametrize(("progress", "state"), [(100, "healthy"), (0, "stalled")])
+def test_a_glance_lasts_until_a_stall_can_be_told(progress, state):
+    monitor, glance = Monitor("test", Settings()), Glance()
+    t = 0
+    while not glance.is_enough(monitor.observe(Scrape(t, 200, vllm_page(tokens=500 + t * progress)))):
+        t += 1
+    assert diagnose(monitor.assessment).headline.state == state
+    assert t == 5 if progress else 5 < t < 30
+
+
+def test_a_long_run_keeps_only_its_longest_incidents():
+    chronicle, t = Chronicle(), 0
+    for length in [*[1] * MOST_INCIDENTS, 50, *[1] * 9]:
+        for saturation, seconds in ((SWAMPED, length), (CALM, 20), (CALM, 1)):
+            chronicle.add(engine(rank(saturation=saturation), t=t))
+            t += seconds
+    story = chronicle.story()
+    assert (len(story.incidents), story.unlisted) == (MOST_INCIDENTS, 10)
+    assert story.incidents[-1].seconds == 50
+
+
+def test_trouble_that_flickers_is_one_incident_and_may_not_be_over():
+    chronicle = Chronicle()
+    for t in range(41):
+        chronicle.add(engine(rank(saturation=CALM if t % 10 == 5 else SWAMPED), t=t))
+    (incident,) = chronicle.story().incidents
+    assert (incident.seconds, incident.ended) == (40, False)
+
+
+def test_a_trend_is_bounded_however_fast_the_polls_come():
+    trend = Trend()
+    for step in range(20_000):
+        trend.add(engine(rank(), t=step / 20))
+    assert SECONDS * 0.9 < len(trend.points()) < SECONDS * 1.2
+
+
+def test_a_plot_breaks_where_nothing_is_known():
+    trend = Trend()
+    for t in range(5):
+        trend.add(Assessment(target="test", t=t, problem="gone") if t == 2 else engine(rank(), t=t))
+    assert math.isnan(trend.points()[2].headroom)
+    drawn = plots(trend.points())
+    assert (drawn["headroom"].line.count("M"), drawn["hit_rate"].line) == (2, "")
+
+
+def test_times_read_as_people_say_them():
+    assert [duration(seconds) for seconds in (0, 0.0421, 0.9999, 14.2, 600, 86400)] == [
+        *("0 s", "42 ms", "1 s", "14 s", "10 min", "24 h")
+    ]
+    assert [clock(seconds) for seconds in (59.7, 3725)] == ["1:00", "1:02:05"]

@@ -1,0 +1,102 @@
+"""Each recording gets the diagnosis that the load it was made under implies."""
+
+from collections import Counter
+from functools import cache
+
+import pytest
+
+from kvgauge.diagnosis.engine import diagnose
+from kvgauge.diagnosis.incidents import Chronicle
+from tests.support.pages import about, recordings, replayed
+
+TROUBLE = {"overload": "saturated", "stall": "stalled", "down": "down"}
+WORDS = {"kv": "KV memory", "prefill": "prefill", "slots": "the limit on running requests"}
+run = cache(replayed)
+
+
+def story_of(name):
+    chronicle = Chronicle()
+    for assessment in run(name):
+        chronicle.add(assessment)
+    return chronicle.story()
+
+
+def late_in(name, phase):
+    """The diagnoses of the last third of a phase."""
+    since = phase["end"] - (phase["end"] - phase["start"]) / 3
+    return [diagnose(assessment) for assessment in run(name) if since <= assessment.t < phase["end"]]
+
+
+def phase_named(name, phase):
+    return next(one for one in about(name)["phases"] if one["name"] == phase)
+
+
+def usual(values):
+    return Counter(values).most_common(1)[0][0]
+
+
+@pytest.mark.parametrize("name", recordings())
+def test_incidents_are_those_of_the_run(name):
+    troubled = [phase for phase in about(name)["phases"] if phase["intent"] in TROUBLE]
+    incidents = [one for one in story_of(name).incidents if one.kind != "eviction storm" and one.cause != "stall"]
+    if not troubled:
+        assert story_of(name).incidents == []
+        return
+    first, last = troubled[0], troubled[-1]
+    (incident,) = incidents
+    assert (incident.kind, incident.cause) == (TROUBLE[first["intent"]], first["cause"])
+    assert first["start"] - 10 <= incident.start <= first["start"] + 20
+    assert incident.ended
+    assert last["end"] - 1 <= incident.start + incident.seconds <= last["end"] + 45
+    assert incident.finding.state == incident.kind
+
+
+@pytest.mark.parametrize("name", recordings())
+def test_verdicts_follow_the_phases(name):
+    for phase in about(name)["phases"]:
+        if phase["intent"] == "drain" or phase.get("borderline") or phase["end"] - phase["start"] < 15:
+            continue
+        headlines = [diagnosis.headline for diagnosis in late_in(name, phase)]
+        state = usual(headline.state for headline in headlines)
+        if phase["intent"] == "healthy":
+            assert state in ("healthy", "near_limit", "idle"), phase["name"]
+        else:
+            assert state == TROUBLE.get(phase["intent"], "idle"), phase["name"]
+        if phase["cause"]:
+            assert usual(one.verdict.startswith(f"Saturated by {WORDS[phase['cause']]}") for one in headlines)
+
+
+@pytest.mark.parametrize(
+    ("name", "phase", "state"),
+    [
+        ("vllm-0.36.0-healthy-shared-prefix", "busy", "strong"),
+        ("vllm-0.10.2-multiproc-healthy-shared-prefix", "busy", "strong"),
+        ("sglang-1.0.1-healthy-shared-prefix", "busy", "strong"),
+        ("vllm-0.36.0-healthy-unique", "busy", "uncacheable"),
+        ("vllm-0.10.2-overload-kv", "overload", "uncacheable"),
+        ("vllm-0.36.0-cache-thrash", "4-prefixes", "strong"),
+        ("vllm-0.36.0-cache-thrash", "200-prefixes", "evicted"),
+    ],
+)
+def test_the_cache_is_read_as_it_was_used(name, phase, state):
+    assert usual(one.ranks[0].cache.state for one in late_in(name, phase_named(name, phase))) == state
+
+
+def test_memory_is_advised_against_only_where_it_would_not_help():
+    def step(name, phase):
+        return usual(one.headline.next_step for one in late_in(name, phase_named(name, phase)))
+
+    assert "More KV memory will not help" in step("vllm-0.36.0-overload-prefill", "overload")
+    assert "enlarge the cache" in step("vllm-0.36.0-cache-thrash", "200-prefixes")
+    assert "more memory" in step("vllm-0.36.0-overload-kv", "overload")
+
+
+def test_a_backlog_that_shrinks_is_told_from_one_that_grows():
+    name = "vllm-0.36.0-overload-prefill"
+    assert usual(one.headline.state for one in late_in(name, phase_named(name, "drain"))) == "draining"
+
+
+def test_a_stall_is_not_blamed_on_capacity():
+    story = story_of("vllm-0.36.0-stall")
+    assert story.incidents[0].kind == "stalled"
+    assert all("replica" not in incident.finding.next_step for incident in story.incidents)
