@@ -19,13 +19,17 @@ def of_scheduler(rank: View) -> Totals:
     # Unlike the live counter, this one leaves out the second run of a retracted request.
     fresh = rank.total("prefill_effective_tokens_total", mode="input")
     prefills = rank.total("per_stage_req_latency_seconds_count", stage="prefill_forward")
+    prefill_seconds = rank.total("per_stage_req_latency_seconds_sum", stage="prefill_forward")
     return Totals(
+        # Not time_to_first_token_seconds: for a request that does not stream, that runs to the 50th token.
+        started=rank.total("queue_time_seconds_count"),
+        first_token_seconds=plus(rank.total("queue_time_seconds_sum"), prefill_seconds),
         recomputed_tokens=minus(prefilled, fresh),
         prefilled_tokens=prefilled,
         decoded_tokens=decoded,
         steps=rank.total("cuda_graph_passes_total") if live else None,  # it counts passes with no graph too
         prefills=prefills,
-        prefill_seconds=rank.total("per_stage_req_latency_seconds_sum", stage="prefill_forward"),
+        prefill_seconds=prefill_seconds,
         prefill_tokens=None if prefills is None else either(fresh, prefilled),
     )
 
@@ -37,7 +41,6 @@ def of_server(server: View) -> Totals:
         prompt_tokens=prompts,
         generation_tokens=outputs,
         started=server.total("time_to_first_token_seconds_count"),
-        first_token_seconds=server.total("time_to_first_token_seconds_sum"),
         finished=either(server.total("num_requests_total"), server.total("e2e_request_latency_seconds_count")),
         finished_prompt_tokens=prompts,
         finished_output_tokens=outputs,
