@@ -1,0 +1,36 @@
+import pytest
+
+from tests.engines.renderers import State, dynamo_frontend, dynamo_worker, lines, sglang, trtllm, vllm, without
+from tests.support.pages import export
+from tests.support.places import shared
+
+STATE = State()
+
+
+@pytest.mark.parametrize(("render", "engine"), [(vllm, "vllm"), (sglang, "sglang"), (trtllm, "tensorrt-llm")])
+def test_a_worker_with_its_engines_series_is_that_engine(render, engine):
+    page = export(dynamo_worker(State(used=0)) + render(STATE))
+    assert (page("engine_info", engine=engine), page("headroom_ratio")) == (1, 0.625)
+
+
+def test_the_workers_gauge_stands_in_where_the_engines_is_missing():
+    page = export(shared("captures/dynamo/v1.4.2-worker-synthetic.prom").read_text())
+    assert (page("engine_info", engine="tensorrt-llm"), page("kv_usage_ratio")) == (1, 0.314)
+
+
+def test_a_placeholder_is_no_empty_pool():
+    page = export(lines("dynamo_component_", 'model="m"', gpu_cache_usage_percent=0, total_blocks=0))
+    assert (page("engine_up"), page("headroom_ratio")) == (1, None)
+
+
+def test_old_workers_are_read_by_their_blocks():
+    page = export(lines("dynamo_component_kvstats_", "", active_blocks=25, total_blocks=100, gpu_cache_usage_percent=7))
+    assert page("headroom_ratio") == 0.75
+
+
+def test_a_prefill_worker_is_known_by_its_component():
+    assert export(dynamo_worker(STATE, component="prefill"))("headroom_ratio", role="prefill") == 0.625
+
+
+def test_a_frontend_whose_workers_report_no_cached_tokens_has_no_hit_rate():
+    assert export(without(dynamo_frontend(STATE), "cached")).quality("hit_rate") == "absent"
