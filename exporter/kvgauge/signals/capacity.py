@@ -6,7 +6,7 @@ from kvgauge.signals.cost import Cost, CostModel
 from kvgauge.signals.flow import Flow
 from kvgauge.signals.shape import RecentShape, Shape
 
-_MEMORY = 25.0  # seconds at the limit
+_MEMORY = 15.0  # seconds at the limit
 _DOUBT = 2.0  # the estimate weighs as much as this many seconds at the limit
 _LEARNED = 5.0
 _USABLE_POOL = 0.95  # requests do not pack a pool to its last block

@@ -9,14 +9,18 @@ from kvgauge.signals.history import History, Point
 
 _SECONDS = 10.0
 _NEARLY_ALL = 0.85
+_MOSTLY_FULL = 0.8
+_BRIEF = 0.3  # seconds of queue
 
 
 def binding(history: History, estimate: Estimate, now: Reading, slots: float | None) -> Cause:
     """Judged at the moments when there was a queue."""
     points = _queued(history)
-    usage = median(point.usage for point in points)
-    request = estimate.shape and estimate.shape.pool_share
-    request = request or usage / max(median(point.running for point in points), 1)
+    brief = estimate.per_second and max(point.waiting for point in points) < _BRIEF * estimate.per_second
+    if brief and not history.flow(_SECONDS).preemptions and (limit := first_to_bind(estimate)):
+        return limit  # requests are refused or slowed before a queue forms
+    usage, running = median(point.usage for point in points), median(point.running for point in points)
+    request = (estimate.shape and estimate.shape.pool_share) or usage / max(running, 1)
     prefill_share = max(estimate.prefill_share or 0, _time_without_decoding(history, estimate, now))
     at_ceiling = ceiling(history, estimate, slots) is not None
 
@@ -24,7 +28,12 @@ def binding(history: History, estimate: Estimate, now: Reading, slots: float | N
         return "kv"
     if slots and at_ceiling and prefill_share < _NEARLY_ALL:
         return "slots"
-    if usage > 0.5 and 1 - usage < 1.5 * max(request, 0.05):
+    # Requests of one size come and go in waves, so a pool that binds need not be full at every look.
+    fullest = max(point.usage for point in history.recent(2 * _SECONDS))
+    room = 1 - (fullest if usage > _MOSTLY_FULL else usage)
+    if usage > 0.5 and room < 1.5 * max(request, 0.05):
+        return "kv"
+    if first_to_bind(estimate) == "kv" and _pool_is_filling(history):
         return "kv"
     if prefill_share >= _NEARLY_ALL:
         return "prefill"
@@ -32,8 +41,8 @@ def binding(history: History, estimate: Estimate, now: Reading, slots: float | N
         return "slots"
     if prefill_share >= 0.5:
         return "prefill"
-    # With free slots and no prefill to speak of, the engine is keeping room for the running requests to grow.
-    return "kv" if usage > 0.5 or slots else "slots"
+    # The nearer limit. Some engines queue with room in the pool, which they keep for running requests to grow.
+    return "kv" if usage > (running / slots if slots else 0.5) else "slots"
 
 
 def ceiling(history: History, estimate: Estimate, slots: float | None = None) -> float | None:
@@ -56,7 +65,16 @@ def first_to_bind(estimate: Estimate) -> Cause | None:
 
 
 def _queued(history: History) -> list[Point]:
-    return [point for point in history.recent(_SECONDS) if point.waiting] or [history.now]
+    points = history.recent(_SECONDS)
+    longest = max(point.waiting for point in points)
+    return [point for point in points if point.waiting >= longest / 5] if longest else [history.now]
+
+
+def _pool_is_filling(history: History) -> bool:
+    """The engine is still admitting more requests than ever, and at this pace has seconds of pool left."""
+    *earlier, now = [point for point in history.points if point.fresh] or [history.now]
+    taken = now.usage - history.recent(_SECONDS / 2)[0].usage
+    return now.running > max((point.running for point in earlier), default=now.running) and 3 * taken > 1 - now.usage
 
 
 def _time_without_decoding(history: History, estimate: Estimate, now: Reading) -> float:

@@ -10,8 +10,10 @@ from kvgauge.signals.flow import Flow
 
 _Vector = tuple[float, float, float]
 
-_MEMORY = 90.0  # seconds of work
+_MEMORY = 60.0  # seconds of work
 _NOISE = 0.15  # of a timing, relative to itself
+# Batches below this size run on other kernels, and say little about the full batch that capacity depends on.
+_SMALL_BATCH = 4
 
 
 class Cost(NamedTuple):
@@ -30,23 +32,26 @@ class CostModel:
     def __init__(self) -> None:
         self._equations = [[0.0] * 4 for _ in range(3)]
         self._prefill_bound = math.inf
-        self._timed_prefill = self._timed_decode = False
+        self._timed_prefill = False
+        self._untimed = Flow()
         self.cost: Cost | None = None
 
     def add(self, flow: Flow, computed_per_request: float, *, busy: bool = False) -> None:
+        # Some engines tell a request's decoding time only at its end.
+        decoding = self._untimed.plus(flow) if self._untimed.seconds else flow
+        self._untimed = decoding if flow.decoded > flow.started and not flow.gaps else Flow()
         if not (flow.gap_seconds or flow.prefill_seconds):
             return
         fade = math.exp(-flow.seconds / _MEMORY)
         self._equations = [[term * fade for term in row] for row in self._equations]
-        concurrency = flow.gap_seconds / flow.seconds if flow.seconds else None
-        batch = max(flow.decoded / flow.steps if flow.steps else concurrency or 1, 1)
-        self._add_prefills(flow, batch, computed_per_request)
-        self._add_gaps(flow, batch, batch if concurrency is None else concurrency)
+        self._add_prefills(flow, computed_per_request)
+        self._add_gaps(decoding)
         if busy and flow.steps:
             self._add((flow.steps, flow.decoded, flow.prefilled), flow.seconds, _NOISE * math.sqrt(flow.seconds))
         self.cost = self._solve()
 
-    def _add_prefills(self, flow: Flow, batch: float, computed_per_request: float) -> None:
+    def _add_prefills(self, flow: Flow, computed_per_request: float) -> None:
+        batch = _batch(flow)
         tokens = flow.prefill_tokens or flow.prefills * computed_per_request
         if not (tokens and flow.prefill_seconds):
             return
@@ -56,20 +61,22 @@ class CostModel:
         # Prompts that are prefilled together each wait for all of them.
         together = flow.prefill_seconds / flow.seconds if flow.seconds else 1
         step = min(self.cost.step + self.cost.decode * batch, seconds) if self.cost else seconds / 2
+        # Whether one step or two go by depends on the scheduler, and that error does not average out.
         noise = math.hypot(seconds * _NOISE * (1 + 2 * together), 3 * step)
         self._add((1, batch - 1, tokens / count * max(together, 1)), seconds, noise)
         self._prefill_bound = flow.prefill_seconds / tokens
 
-    def _add_gaps(self, flow: Flow, batch: float, concurrency: float) -> None:
+    def _add_gaps(self, flow: Flow) -> None:
         if not (flow.gaps and flow.gap_seconds):
             return
-        self._timed_decode = True
-        seconds = flow.gap_seconds / flow.gaps
+        batch, seconds = _batch(flow), flow.gap_seconds / flow.gaps
         # A prefill holds up the other requests that are decoding; how many there were is only roughly known.
-        others = concurrency * (1 - 1 / max(flow.carried + flow.started, 1)) if flow.seconds else batch - 1
+        present = max(flow.carried + flow.started, 1)
+        others = flow.gap_seconds / flow.seconds * (1 - 1 / present) if flow.seconds else batch - 1
         prefill = self.cost.prefill if self.cost else min(self._prefill_bound, 1) if self._timed_prefill else 0
         doubt = prefill * flow.prefilled / flow.gaps * math.sqrt(batch)
         noise = math.hypot(seconds * _NOISE * max(math.sqrt(20 / flow.gaps), 1), doubt)
+        noise *= 1 + _SMALL_BATCH / batch
         # Gaps are averaged over tokens, so the fuller steps count more.
         self._add((1, max(batch, 1 + others), flow.prefilled * others / flow.gaps), seconds, noise)
 
@@ -80,11 +87,16 @@ class CostModel:
         equations = [row[:] for row in self._equations]
         scale = max(self.cost.prefill if self.cost else 0, self._prefill_bound / 4) if self._timed_prefill else 1e-5
         # Until the batch size has varied: a decoded token is a prompt token's arithmetic, and as much in reading KV.
-        _accumulate(equations, (0, 1, -2), 0, 2 * scale)
+        _accumulate(equations, (0, 1, -2), 0, scale)
         # Until decoding has been timed: a step takes tens of milliseconds at most.
         _accumulate(equations, (1, 0, 0), 0, 0.05)
         _accumulate(equations, (0, 0, 1), 0, 10 * scale)
         return Cost(*_non_negative_solution(equations))
+
+
+def _batch(flow: Flow) -> float:
+    """Requests per step: counted, or else by Little's law."""
+    return max(flow.decoded / flow.steps if flow.steps else flow.gap_seconds / (flow.seconds or math.inf), 1)
 
 
 def _accumulate(equations: list[list[float]], amounts: _Vector, seconds: float, noise: float) -> None:

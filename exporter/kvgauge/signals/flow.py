@@ -34,7 +34,8 @@ class Flow(NamedTuple):
     gap_seconds: float = 0
     running_seconds: float = 0  # gauges, integrated over the stretch
     waiting_seconds: float = 0
-    usage_seconds: float = 0
+    running_squared: float = 0
+    usage_by_running: float = 0
     carried: float = 0  # requests that were running when the stretch began
 
     @property
@@ -103,7 +104,8 @@ def with_gauges(flow: Flow, seconds: float, before: Reading, now: Reading) -> Fl
         carried=running[0],
         running_seconds=sum(running) / 2 * seconds,
         waiting_seconds=sum(waiting) / 2 * seconds,
-        usage_seconds=(live_usage(before) + live_usage(now)) / 2 * seconds,
+        running_squared=running[1] ** 2 * seconds,
+        usage_by_running=live_usage(now) * running[1] * seconds,
     )
 
 

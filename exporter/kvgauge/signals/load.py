@@ -10,7 +10,6 @@ from kvgauge.signals.history import History
 from kvgauge.signals.queue import QueueWatch, tolerance
 from kvgauge.signals.stall import StallWatch
 
-_SHORTEST_RATE = 2.5
 _TREND_SECONDS = 10.0
 
 
@@ -39,8 +38,7 @@ class Load:
         self._learn(history, flow, now, slots, stalled=bool(stalled))
         estimate = self._capacity.estimate(now.capacity_tokens, slots)
 
-        steady = demand.steady_stretch(history)
-        arrivals = demand.arrival_rate(steady, self._queue.saturated) if steady.seconds >= _SHORTEST_RATE else None
+        arrivals = demand.arrival_rate(history, saturated=self._queue.saturated)
         if arrivals is not None and estimate.per_second:
             ratio = arrivals / estimate.per_second
         else:  # no rates yet: how full the pool or the batch is
@@ -65,13 +63,13 @@ class Load:
             tolerated_delay=tolerated,
             stalled=stalled,
         )
-        shape = estimate.shape
+        shape, lately = estimate.shape, history.flow(_TREND_SECONDS)
         return saturation, Workload(
             arrivals_per_second=arrivals,
             prompt_tokens=shape.prompt if shape else None,
             computed_tokens=shape.computed if shape else None,
             output_tokens=shape.output if shape else None,
-            running=steady.running_seconds / steady.seconds if steady.seconds else point.running,
+            running=lately.running_seconds / lately.seconds if lately.seconds else point.running,
             capacity_per_second=estimate.per_second,
             learned=estimate.learned,
             prefill_share=estimate.prefill_share,

@@ -12,6 +12,7 @@ _RELEASE = 0.5
 _HOLD = 5.75
 # With no measure of throughput, a queue that has stood this long is taken to be too long.
 _STANDING = 5.0
+_STALE = 30.0
 _ENOUGH_REQUESTS = 8
 
 
@@ -25,15 +26,20 @@ class QueueWatch:
     def __init__(self) -> None:
         self._since: float | None = None
         self._last_harm: float | None = None
+        self._refreshed: float | None = None
         self._stood = 0.0  # seconds for which the queue has not been seen empty
+        self._age = 0.0  # of the gauges, where they are slow
         self.saturated = False
         self.at_limit = False  # the engine had work waiting all through the last poll
 
     def see(self, history: History, flow: Flow, pace: Pace) -> None:
         now, before = history.now, history.recent(0)[0]
         self._since = None if not now.waiting else now.t if self._since is None else self._since
-        # A slow gauge repeats itself; that is no second look at the queue.
-        self._stood = 0 if self._since is None else max(now.t - self._since - pace.period, 0)
+        # A slow gauge repeats itself until its next refresh; that is no second look at the queue.
+        if now.fresh or self._refreshed is None or not (pace.at_finish or now.t - self._refreshed < pace.period):
+            self._refreshed = now.t
+        self._age = now.t - self._refreshed
+        self._stood = 0 if self._since is None else max(self._refreshed - self._since, 0)
         # A queue at two polls may be two brief ones, unless someone was left over from the first.
         left_over = before.waiting > flow.started
         self.at_limit = self.saturated and self._stood > 0 and (left_over or self._stood > 1.5 * flow.seconds)
@@ -44,12 +50,12 @@ class QueueWatch:
         if not now.waiting:
             return 0
         rates = [estimate.per_second]
-        if self._stood:
+        if self._stood and not estimate.learned:
             lately = history.flow(min(self._stood, _STANDING))
             if lately.started >= _ENOUGH_REQUESTS or (lately.started and not estimate.per_second):
                 rates.append(lately.started / lately.seconds)
-            # Full as never before while others wait: this is the batch that the engine allows.
-            if not estimate.learned and now.running >= max(1, *(point.running for point in history.points)):
+            # At its peak again, and no higher, while others wait: this is the batch that the engine allows.
+            if now.running and now.running == max(point.running for point in history.points[:-1]):
                 rates.append(estimate.per_second_with(now.running))
         rate = min(filter(None, rates), default=None)
         return now.waiting / rate if rate else None
@@ -57,12 +63,15 @@ class QueueWatch:
     def judge(self, history: History, delay: float | None, tolerated: float, other_harm: bool) -> bool:
         now = history.now
         if delay is None:
-            delayed = now.waiting > max(now.running, 2) or self._stood >= max(_STANDING, tolerated)
-        else:
-            delayed = delay >= tolerated * (_RELEASE if self.saturated else 1)
+            long = now.waiting > max(now.running, 2) or self._stood >= max(_STANDING, tolerated)
+            delayed = long and self._age < _STALE
+        else:  # the queue has been served since the gauge was read
+            delayed = delay - self._age >= tolerated * (_RELEASE if self.saturated else 1)
         # More wait than have arrived lately, so one of them has waited at least that long.
         lately = history.flow(tolerated + 0.75)
-        aged = self._stood >= lately.seconds >= tolerated and now.waiting > max(lately.arrivals, 0) + 0.5
+        aged = (
+            not self._age and self._stood >= lately.seconds >= tolerated and now.waiting > max(lately.arrivals, 0) + 0.5
+        )
         if delayed or aged or other_harm:
             self._last_harm = now.t
         self.saturated = self._last_harm is not None and now.t - self._last_harm <= _HOLD

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from kvgauge.signals.flow import Flow
 
-_MEMORY = 15.0
+_MEMORY = 20.0
 _SHORT_MEMORY = 2.0
+_WAVES = 1.2  # how far decoding runs ahead of the requests that end when nothing has changed
 _ENOUGH_REQUESTS = 6
 # Standard errors by which the latest requests must differ to be a new kind. Sizes vary by about their mean.
 _CHANGE = 2.5
@@ -24,7 +25,7 @@ class Shape(NamedTuple):
 class RecentShape:
     def __init__(self, lifetime: Flow) -> None:
         # The engine's whole life counts as a single request: enough to start with, and soon outweighed.
-        self._sum = lifetime.times(1 / max(lifetime.finished, 1))
+        self._sum = lifetime.times(1 / lifetime.finished) if lifetime.finished >= 1 else Flow()
         self._latest = Flow()
 
     def add(self, flow: Flow) -> None:
@@ -44,8 +45,11 @@ class RecentShape:
         if total.finished < 1e-6 or not total.prompt_tokens + total.output_tokens:
             return None
         prompt, output = total.prompt_tokens / total.finished, total.output_tokens / total.finished
-        if total.usage_seconds and total.running_seconds >= 2:
-            return Shape(prompt, self.computed, output, total.usage_seconds / total.running_seconds)
+        # When answers grow longer, the tokens being decoded show it before any of those requests has ended.
+        output = max(output, total.decoded / max(total.started, total.finished) / _WAVES)
+        if total.usage_by_running and total.running_squared >= 4:
+            # The slope of usage against running requests. Full moments count most, as prefixes are then shared.
+            return Shape(prompt, self.computed, output, total.usage_by_running / total.running_squared)
         share = (prompt + output / 2) / capacity_tokens if capacity_tokens else None
         return Shape(prompt, self.computed, output, share)
 
