@@ -1,0 +1,107 @@
+import pytest
+from pytest import approx
+
+from kvgauge.reading import Pace
+from tests.signals.synthetic import Engine, alarms, stalls
+
+
+def at_work(**options):
+    """Ten requests a second, twenty at a time, with room for twenty."""
+    engine = Engine(slots=20, **options)
+    engine.run(60, serves=10, running=20)
+    return engine
+
+
+def test_a_full_pool_with_no_queue_is_not_saturated():
+    assert not any(alarms(Engine().run(90, serves=10, running=50, headroom=0.03)))
+
+
+def test_load_is_proportional_below_the_limit():
+    assert Engine(slots=20).run(60, serves=4, running=8)[-1].saturation.ratio == approx(0.4, abs=0.02)
+
+
+def test_load_is_proportional_above_the_limit_and_holds_while_the_backlog_drains():
+    engine = at_work()
+    overload = engine.run(40, serves=10, waiting=lambda second: 10 * second)
+    assert all(alarms(overload[1:]))
+    last = overload[-1].saturation
+    assert (last.ratio, last.queue_delay, last.cause, last.quality) == (
+        approx(2, abs=0.1),
+        approx(40, rel=0.05),
+        "slots",
+        "exact",
+    )
+    drain = engine.run(38, serves=10, waiting=lambda second: 400 - 10 * second)
+    assert all(alarms(drain))
+    assert min(rank.saturation.ratio for rank in drain) == 1
+    assert not engine.run(10, serves=2, running=4, waiting=0)[-1].saturation.saturated
+
+
+def test_a_burst_that_drains_is_ignored_and_a_short_slow_queue_is_not():
+    assert not any(alarms(at_work().run(40, serves=10, waiting=lambda second: 10 * (second % 4 == 0))))
+    slow = Engine(slots=2)
+    slow.run(60, serves=0.1, running=2)
+    assert all(alarms(slow.run(10, serves=0.1, waiting=2)))
+
+
+def test_the_tolerated_delay_is_a_setting():
+    assert all(alarms(at_work().run(20, serves=10, waiting=30)))
+    assert not any(alarms(at_work(settings={"tolerated_delay": 5}).run(20, serves=10, waiting=30)))
+
+
+def test_a_queue_that_empties_for_a_moment_does_not_make_the_alarm_flap():
+    assert all(alarms(at_work().run(60, serves=10, waiting=lambda second: 0 if second % 10 > 6 else 25)))
+
+
+def test_refused_requests_are_harm_and_demand():
+    ranks = at_work().run(40, serves=10, gains={"rejected": 5, "arrived": 15})
+    assert all(alarms(ranks))
+    assert ranks[-1].saturation.ratio == approx(1.5, abs=0.1)
+
+
+def test_abandoned_requests_are_demand():
+    ranks = at_work().run(60, serves=10, waiting=100, gains={"arrived": 30})
+    assert ranks[-1].saturation.ratio == approx(3, abs=0.2)
+
+
+def test_a_slow_gauge_that_caught_one_burst_is_no_standing_queue():
+    engine = at_work(pace=Pace(period=10))
+    assert not any(alarms(engine.run(10, serves=10, waiting=12) + engine.run(10, serves=10, waiting=0)))
+
+
+def test_a_queue_on_a_gauge_that_froze_with_the_last_request_fades():
+    engine = at_work(pace=Pace(at_finish=True), without=("decoded_tokens", "steps"))
+    engine.run(5, serves=10, waiting=40)
+    ranks = engine.run(60)
+    assert (ranks[-1].saturation.saturated, ranks[-1].saturation.stalled) == (False, None)
+
+
+def test_a_frozen_engine_is_stalled_and_teaches_nothing_about_capacity():
+    engine = at_work()
+    frozen = engine.run(30)
+    assert stalls(frozen) == [False] * 9 + [True] * 21
+    assert (frozen[-1].saturation.cause, frozen[-1].saturation.ratio, frozen[-1].cache.throughput_ratio < 0.7) == (
+        "stall",
+        1,
+        True,
+    )
+    assert engine.run(10, serves=10)[-1].workload.capacity_per_second == approx(10, rel=0.1)
+
+
+def test_an_engine_that_froze_empty_is_stalled_when_requests_keep_coming():
+    assert stalls(Engine().run(15, gains={"arrived": 1}))[-1]
+
+
+@pytest.mark.parametrize(
+    ("start", "run"),
+    [
+        ({}, {}),
+        ({}, {"running": 1, "headroom": lambda second: 0.9 - second / 100}),
+        ({}, {"running": 1, "headroom": 0.3}),
+        ({}, {"waiting": 5, "sleeping": True}),
+        ({"pace": Pace(linger=30)}, {"running": 3}),
+    ],
+    ids=["idle", "a prefill in chunks", "a prefill in one step", "asleep", "gauges that linger"],
+)
+def test_look_alikes_are_no_stall(start, run):
+    assert not any(stalls(Engine(**start).run(35, **run)))
