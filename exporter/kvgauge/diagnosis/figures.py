@@ -10,13 +10,13 @@ from kvgauge.diagnosis.words import count, duration, number, percent, times
 from kvgauge.reading import Quality
 
 NAMES = {"load": "Load", "raw_usage": "Raw KV gauge", "headroom": "Headroom", "hit_rate": "Hit rate"}
-_HEDGES: dict[Quality, str] = {"bound": "a bound; ", "estimate": "estimated; "}
+_HEDGES: dict[Quality, str] = {"bound": " (a bound)", "estimate": " (an estimate)"}
 
 
 def signals(rank: Rank, cached: Rank) -> Signals:
     """`cached` is the entry that holds this rank's hit counters: itself, or its whole server."""
     reading, hits, ratio = rank.reading, cached.cache.hit_ratio, rank.saturation.ratio
-    hit_detail = _HEDGES.get(cached.reading.hit_quality, "") + "of prompt tokens came from a cache"
+    hit_detail = "of prompt tokens came from a cache" + _HEDGES.get(cached.reading.hit_quality, "")
     raw_detail = "not on the page" if reading.raw_usage is None else "the engine's own; no measure of load"
     return Signals(
         load=Signal(NAMES["load"], ratio, times(ratio), _load_detail(rank)),
@@ -34,6 +34,8 @@ def unknowns(rank: Rank) -> Iterator[str]:
         return
     if not rank.watched:
         yield "One page shows no rates, trends or stall. Give the engine's URL, or two pages taken some seconds apart."
+        if rank.saturation.cause:
+            yield "From one page, the cause is only the likeliest."
     elif rank.saturation.stalled is None:
         yield "A stall would go unseen: this engine does not count its work while it does it."
     if reading.headroom is None:
@@ -52,7 +54,7 @@ def _load_detail(rank: Rank) -> str:
     if rank.reading.sleeping:
         return "asleep"
     if not is_measured(rank):
-        return "a first guess from the gauges"
+        return "a floor; the rates are not known" if rank.saturation.saturated else "a first guess from the gauges"
     delay = rank.saturation.queue_delay
     of = "of capacity" if rank.workload.learned else "of estimated capacity"
     return f"{of}; queue of {duration(delay)}" if delay else of
@@ -67,4 +69,4 @@ def _headroom_detail(rank: Rank) -> str:
         room = f"{number(reading.headroom_tokens)} of {count(reading.capacity_tokens, 'token')}"
     if rank.headroom_requests is not None:
         room += f", or {count(rank.headroom_requests, 'request')}"
-    return _HEDGES.get(reading.headroom_quality, "") + room
+    return room + _HEDGES.get(reading.headroom_quality, "")

@@ -1,4 +1,4 @@
-// Swaps in a fresh copy of the page, and keeps the reader's place: scrolling, open details, selected text.
+// Swaps in a fresh copy of the page, and keeps the reader's place.
 async function refresh() {
   const stale = document.getElementById("stale");
   try {
@@ -17,8 +17,11 @@ async function refresh() {
   }
 }
 
+// Selected text gets ten seconds to be copied. Any longer, and a forgotten selection would freeze the verdict.
+let held = 0;
 async function tick() {
-  if (!document.hidden && getSelection().isCollapsed) await refresh();
+  held = getSelection().isCollapsed ? 0 : held + 1;
+  if (!document.hidden && (held === 0 || held > 5)) await refresh();
   setTimeout(tick, 2000);
 }
 setTimeout(tick, 2000);
