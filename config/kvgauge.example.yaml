@@ -34,5 +34,12 @@
 # The KV pool's size per rank, for engines and models whose page does not tell it. Example:
 #kv_capacity_tokens: 476016
 
+# LMDeploy only: whether its usage gauge counts cached blocks as `used`, which makes headroom a lower bound.
+# Say `free` for the PyTorch back end from 0.18 on, unless LMDEPLOY_ENABLE_REQUEST_CACHE_USAGE_METRIC is 0.
+#cached_blocks: used
+
+# In-process LMCache only: the host memory that it may take, over all its workers. Example:
+#host_cache_bytes: 5368709120
+
 # Reads a new or forked metric name as a known one. Example:
 #metric_names: {"vllm:kv_pool_usage_ratio": "vllm:kv_cache_usage_perc"}

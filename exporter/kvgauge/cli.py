@@ -21,6 +21,8 @@ COMMANDS = {
 
 def main(argv: list[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
+    # httpx would load its own command line, and with it click, rich and pygments: 8 MiB that the sidecar never uses.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     parser = argparse.ArgumentParser(
         prog="kvgauge", description="Headroom, hit rate and saturation for LLM inference engines."
     )

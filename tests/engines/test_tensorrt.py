@@ -94,10 +94,7 @@ def test_a_queue_seen_when_one_request_ended_does_not_stand_while_none_ends():
     assert export(*pages, interval=1)("saturated") == 0
 
 
-UNUSED = pytest.mark.xfail(strict=True, reason="the signals do not use Reading.hidden_queue yet")
-
-
-@pytest.mark.parametrize(("limit", "saturated"), [pytest.param(12, 1, marks=UNUSED), (64, 0)])
+@pytest.mark.parametrize(("limit", "saturated"), [(12, 1), (64, 0)])
 def test_staying_at_the_limit_of_active_requests_is_saturation(limit, saturated):
     pages = [trtllm(STATE.after(t)._replace(waiting=0), limit=limit) for t in range(20)]
     assert export(*pages, interval=1)("saturated") == saturated

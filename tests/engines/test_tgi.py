@@ -42,7 +42,6 @@ def test_refusals_saturate():
     assert (page("requests_rejected_total"), page("saturated")) == (30, 1)
 
 
-@pytest.mark.xfail(strict=True, reason="the signals do not use Reading.bound_excludes_cache yet")
 def test_a_queue_behind_a_full_pool_is_for_kv():
     full = State(used=63_500, evictable=0, free=500)
     pages = [tgi(full.after(t)._replace(waiting=3 * t)) for t in range(30)]

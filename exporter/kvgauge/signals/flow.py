@@ -110,8 +110,9 @@ def with_gauges(flow: Flow, seconds: float, before: Reading, now: Reading) -> Fl
 
 
 def live_usage(reading: Reading) -> float:
-    """The share of the pool that requests hold, as far as is known. A bound may be all cache, so it tells nothing."""
-    return 0 if reading.headroom is None or reading.headroom_quality == "bound" else 1 - reading.headroom
+    """The share of the pool that requests hold, as far as is known. A bound may be all cache."""
+    counts_cache = reading.headroom_quality == "bound" and not reading.bound_excludes_cache
+    return 0 if reading.headroom is None or counts_cache else 1 - reading.headroom
 
 
 def _first(best: float | None, fallback: float | None) -> float:

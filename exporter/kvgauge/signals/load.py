@@ -34,7 +34,7 @@ class Load:
             return Saturation(), Workload()
 
         slots = self._settings.max_concurrency or now.slots
-        self._queue.see(history, flow, now.pace)
+        self._queue.see(history, flow, now)
         self._learn(history, flow, now, slots, stalled=bool(stalled))
         estimate = self._capacity.estimate(now.capacity_tokens, slots)
 
@@ -44,7 +44,7 @@ class Load:
         else:  # no rates yet: how full the pool or the batch is
             ratio = min(max(point.usage, point.running / estimate.batch), 1)
 
-        delay = None if now.waiting is None else self._queue.delay(history, estimate)
+        delay = None if now.waiting is None or now.hidden_queue else self._queue.delay(history, estimate)
         tolerated = tolerance(self._settings.tolerated_delay, estimate)
         late = _first_tokens_late(history, flow, now, estimate, ratio, tolerated)
         saturated = self._queue.judge(history, delay, tolerated, late or flow.rejected > 0) or bool(stalled)

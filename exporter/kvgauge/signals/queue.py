@@ -1,6 +1,6 @@
 """Whether requests suffer: from a queue that makes them wait too long, or from refusals."""
 
-from kvgauge.reading import Pace
+from kvgauge.reading import Reading
 from kvgauge.signals.capacity import Estimate
 from kvgauge.signals.flow import Flow
 from kvgauge.signals.history import History
@@ -32,9 +32,10 @@ class QueueWatch:
         self.saturated = False
         self.at_limit = False  # the engine had work waiting all through the last poll
 
-    def see(self, history: History, flow: Flow, pace: Pace) -> None:
-        now, before = history.now, history.recent(0)[0]
-        self._since = None if not now.waiting else now.t if self._since is None else self._since
+    def see(self, history: History, flow: Flow, reading: Reading) -> None:
+        now, before, pace = history.now, history.recent(0)[0], reading.pace
+        queued = now.waiting or reading.hidden_queue
+        self._since = None if not queued else now.t if self._since is None else self._since
         # A slow gauge repeats itself until its next refresh; that is no second look at the queue.
         if now.fresh or self._refreshed is None or not (pace.at_finish or now.t - self._refreshed < pace.period):
             self._refreshed = now.t

@@ -13,7 +13,8 @@ from kvgauge.signals.load import Load
 from kvgauge.signals.uncounted import UncountedRequests
 
 _HIT_COUNTERS = ("query_tokens", "device_hits", "host_hits", "external_hits")
-_SHORTEST_FLOW = 0.01
+# Faster polls only refresh the gauges, once there is a history: rates gain nothing from them.
+_SHORTEST_FLOW, _SOME_HISTORY = 0.45, 10
 
 
 class Tracker:
@@ -52,7 +53,7 @@ class Tracker:
             load.interrupt(t)
         else:
             history, before, last = self._past
-            if t - history.now.t < _SHORTEST_FLOW:
+            if t - history.now.t < (_SHORTEST_FLOW if len(history.points) >= _SOME_HISTORY else 0.001):
                 return replace(last, reading=exported)
             flow = self._flow(t - history.now.t, before, reading)
             history.add(_point(t, reading, _is_fresh(flow, before, reading), history.now.flow.plus(flow)))
