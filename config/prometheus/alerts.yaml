@@ -78,11 +78,12 @@ groups:
             in the time that a pod needs to start.
           runbook_url: https://example.com/kvgauge/docs/runbooks.md#kvgaugemodeldown
 
-      # A full pool with no queue is busy and healthy, so this also asks that requests have begun to wait.
+      # A full pool with no queue is busy and healthy, so this also asks for half a waiting request per replica.
+      # Less than that is only requests caught between their arrival and the engine's next step.
       - alert: KVGaugeModelNearLimit
         expr: |
           avg_over_time(model:kvgauge_saturation:ratio[2m]) >= 0.9
-          unless avg_over_time(model:kvgauge_requests_waiting:sum[5m]) < 0.1 * model:kvgauge_replicas:count
+          unless avg_over_time(model:kvgauge_requests_waiting:sum[5m]) < model:kvgauge_replicas:count / 2
         for: 15m
         keep_firing_for: 2m
         labels:

@@ -19,12 +19,6 @@ groups:
         expr: max without (target, rank) (kvgauge_saturated)
       - record: pod:kvgauge_bottleneck:max
         expr: max without (target, rank) (kvgauge_bottleneck)
-      - record: pod:kvgauge_queue_delay_seconds:max
-        expr: max without (target, rank) (kvgauge_queue_delay_seconds)
-      - record: pod:kvgauge_requests_running:sum
-        expr: sum without (target, rank) (kvgauge_requests_running)
-      - record: pod:kvgauge_requests_waiting:sum
-        expr: sum without (target, rank) (kvgauge_requests_waiting)
 
       # Replicas that are awake and report a load: one that is loading, down or asleep takes no requests.
       - record: model:kvgauge_replicas:count
@@ -48,6 +42,33 @@ groups:
         expr: sum by (cluster, namespace, job, model, role) (pod:kvgauge_saturated:max)
       - record: model:kvgauge_bottleneck_replicas:sum
         expr: sum by (cluster, namespace, job, model, role, cause) (pod:kvgauge_bottleneck:max)
+
+      # A stall pages by itself, so it must not page again as an overload.
+      - record: model:kvgauge_overloaded_replicas:sum
+        expr: |
+          sum by (cluster, namespace, job, model, role) (
+            pod:kvgauge_saturated:max unless ignoring (cause) pod:kvgauge_bottleneck:max{cause="stall"} == 1
+          )
+      # 1 while the model as a whole delays or refuses requests: it has an overloaded replica and more work than all its
+      # replicas can do, or more than one replica, and more than a fifth of them, are overloaded.
+      - record: model:kvgauge_harmed:bool
+        expr: |
+          sgn(
+            model:kvgauge_overloaded_replicas:sum and model:kvgauge_saturation:ratio >= 1
+            or (model:kvgauge_overloaded_replicas:sum > 1) > model:kvgauge_replicas:count / 5
+            or model:kvgauge_saturated_replicas:sum * 0
+          )
+
+  - name: kvgauge-queue
+    interval: 15s
+    rules:
+      - record: pod:kvgauge_queue_delay_seconds:max
+        expr: max without (target, rank) (kvgauge_queue_delay_seconds)
+      - record: pod:kvgauge_requests_running:sum
+        expr: sum without (target, rank) (kvgauge_requests_running)
+      - record: pod:kvgauge_requests_waiting:sum
+        expr: sum without (target, rank) (kvgauge_requests_waiting)
+
       - record: model:kvgauge_queue_delay_seconds:max
         expr: max by (cluster, namespace, job, model, role) (pod:kvgauge_queue_delay_seconds:max)
       - record: model:kvgauge_requests_running:sum
@@ -56,16 +77,6 @@ groups:
         expr: sum by (cluster, namespace, job, model, role) (pod:kvgauge_requests_waiting:sum)
       - record: model:kvgauge_requests_rejected:rate2m
         expr: sum by (cluster, namespace, job, model, role) (rate(kvgauge_requests_rejected_total[2m]))
-
-      # 1 while the model as a whole delays or refuses requests: it has a saturated replica and more work than all its
-      # replicas can do, or more than one replica, and more than a fifth of them, are saturated.
-      - record: model:kvgauge_harmed:bool
-        expr: |
-          sgn(
-            model:kvgauge_saturated_replicas:sum and model:kvgauge_saturation:ratio >= 1
-            or (model:kvgauge_saturated_replicas:sum > 1) > model:kvgauge_replicas:count / 5
-            or model:kvgauge_saturated_replicas:sum * 0
-          )
 
   - name: kvgauge-health
     interval: 15s
@@ -130,7 +141,7 @@ groups:
       - record: model:kvgauge_preemptions:rate2m
         expr: sum by (cluster, namespace, job, model, role) (pod:kvgauge_preemptions:rate2m)
 
-  - name: kvgauge-cache
+  - name: kvgauge-hit-rate
     interval: 15s
     rules:
       - record: pod:kvgauge_prefix_hit_tokens:rate2m
@@ -142,10 +153,6 @@ groups:
           and ignoring (tier) pod:kvgauge_prefix_hit_tokens:rate2m
       - record: pod:kvgauge_prefix_hit:ratio_rate2m
         expr: sum without (tier) (pod:kvgauge_prefix_hit_tokens:rate2m) / (pod:kvgauge_prefix_query_tokens:rate2m > 0)
-      - record: pod:kvgauge_prompt_tokens:rate2m
-        expr: sum without (target, rank) (rate(kvgauge_prompt_tokens_total[2m]))
-      - record: pod:kvgauge_generation_tokens:rate2m
-        expr: sum without (target, rank) (rate(kvgauge_generation_tokens_total[2m]))
 
       - record: model:kvgauge_prefix_hit_tokens:rate2m
         expr: sum by (cluster, namespace, job, model, role, tier) (pod:kvgauge_prefix_hit_tokens:rate2m)
@@ -157,10 +164,7 @@ groups:
           / ignoring (tier) group_left () (model:kvgauge_prefix_query_tokens:rate2m > 0)
       - record: model:kvgauge_prefix_hit:ratio_rate2m
         expr: sum without (tier) (model:kvgauge_prefix_hit_by_tier:ratio_rate2m)
-      - record: model:kvgauge_prompt_tokens:rate2m
-        expr: sum by (cluster, namespace, job, model, role) (pod:kvgauge_prompt_tokens:rate2m)
-      - record: model:kvgauge_generation_tokens:rate2m
-        expr: sum by (cluster, namespace, job, model, role) (pod:kvgauge_generation_tokens:rate2m)
+
       # The hit rate of the last ten minutes, and that of the six hours before once they hold an hour of traffic.
       - record: model:kvgauge_prefix_hit:ratio_rate10m
         expr: |
@@ -171,6 +175,18 @@ groups:
           sum without (tier) (sum_over_time(model:kvgauge_prefix_hit_tokens:rate2m[6h] offset 10m))
           / (sum_over_time(model:kvgauge_prefix_query_tokens:rate2m[6h] offset 10m) > 0)
           and count_over_time(model:kvgauge_prefix_hit:ratio_rate2m[6h:1m] offset 10m) >= 60
+
+  - name: kvgauge-efficiency
+    interval: 15s
+    rules:
+      - record: pod:kvgauge_prompt_tokens:rate2m
+        expr: sum without (target, rank) (rate(kvgauge_prompt_tokens_total[2m]))
+      - record: pod:kvgauge_generation_tokens:rate2m
+        expr: sum without (target, rank) (rate(kvgauge_generation_tokens_total[2m]))
+      - record: model:kvgauge_prompt_tokens:rate2m
+        expr: sum by (cluster, namespace, job, model, role) (pod:kvgauge_prompt_tokens:rate2m)
+      - record: model:kvgauge_generation_tokens:rate2m
+        expr: sum by (cluster, namespace, job, model, role) (pod:kvgauge_generation_tokens:rate2m)
 
       # Tokens evicted over the tokens that the pools hold.
       - record: model:kvgauge_eviction:ratio

@@ -40,6 +40,7 @@ def replacement(minute, **state):
 SHORT_MINUTES = 25
 SHORT = {
     "stall": Story([pod((2, STALLED), (4, WELL)), pod(), pod()], {"EngineStalled": (1.9, 2.5)}),
+    "long stall of the only replica": Story([pod((2, STALLED), (15, WELL))], {"EngineStalled": (1.9, 2.5)}),
     "one saturated pod among healthy ones": Story(
         [pod((2, OVERLOADED), (11, WELL)), pod(), pod()], {"PodSaturated": (1.9, 2.5)}
     ),
@@ -64,7 +65,7 @@ SHORT = {
     ),
     "near the limit for a while": Story([pod((2, {"load": 0.95, "waiting": 1}), (11, WELL))]),
     "busy healthy pool": Story([pod(headroom=0.07, load=0.8)] * 2),
-    "full pool with no queue": Story([pod(headroom=0.07, load=0.93)] * 2, {"ModelLoadHigh": (9.5, 10.5)}),
+    "full pool with no queue": Story([pod(headroom=0.07, load=0.99, waiting=0.25)] * 2, {"ModelLoadHigh": (9.5, 10.5)}),
     "hot replica": Story([pod((2, {"load": 0.95})), pod(load=0.3), pod(load=0.3)], {"HotReplica": (12, 14.5)}),
     "uneven but light load": Story([pod(load=0.6), pod(load=0.05)]),
     "pool that keeps preempting": Story([pod((2, {"preemption_rate": 0.1}))], {"PoolRunningOut": (11.5, 12.75)}),
