@@ -1,0 +1,1 @@
+"""What the sidecar costs, beside the AIBrix runtime sidecar and the floor."""
