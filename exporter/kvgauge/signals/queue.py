@@ -70,9 +70,8 @@ class QueueWatch:
             delayed = delay - self._age >= tolerated * (_RELEASE if self.saturated else 1)
         # More wait than have arrived lately, so one of them has waited at least that long.
         lately = history.flow(tolerated + 0.75)
-        aged = (
-            not self._age and self._stood >= lately.seconds >= tolerated and now.waiting > max(lately.arrivals, 0) + 0.5
-        )
+        # On a page that has stopped moving, that is for the stall watch to judge.
+        aged = now.fresh and self._stood >= lately.seconds >= tolerated and now.waiting > max(lately.arrivals, 0) + 0.5
         if delayed or aged or other_harm:
             self._last_harm = now.t
         self.saturated = self._last_harm is not None and now.t - self._last_harm <= _HOLD
