@@ -40,7 +40,7 @@ def replacement(minute, **state):
 SHORT_MINUTES = 25
 SHORT = {
     "stall": Story([pod((2, STALLED), (4, WELL)), pod(), pod()], {"EngineStalled": (1.9, 2.5)}),
-    "long stall of the only replica": Story([pod((2, STALLED), (15, WELL))], {"EngineStalled": (1.9, 2.5)}),
+    "long stall of the only replica": Story([pod((2, STALLED), (10, WELL))], {"EngineStalled": (1.9, 2.5)}),
     "one saturated pod among healthy ones": Story(
         [pod((2, OVERLOADED), (11, WELL)), pod(), pod()], {"PodSaturated": (1.9, 2.5)}
     ),

@@ -155,7 +155,8 @@ def replayed(pods=None, *, interval=STEP, rule_files=RULE_FILES, major=2):
         for layer in _layers(rules(*rule_files)):
             with running(data=data, major=major, flags=flags) as prometheus:
                 samples = [sample for rule in layer for sample in _evaluate(prometheus, rule, end)]
-            backfill(data, samples)
+            # A recorded series comes in pieces where the branches of an "or", with different names, take turns.
+            backfill(data, sorted(samples, key=lambda sample: sample[2]))
         with running(data=data, major=major, flags=flags) as prometheus:
             prometheus.end = end
             yield prometheus
