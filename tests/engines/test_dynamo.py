@@ -1,7 +1,7 @@
 import pytest
 
 from tests.engines.renderers import State, dynamo_frontend, dynamo_worker, lines, sglang, trtllm, vllm, without
-from tests.support.pages import export
+from tests.support.pages import assess, export
 from tests.support.places import shared
 
 STATE = State()
@@ -34,3 +34,17 @@ def test_a_prefill_worker_is_known_by_its_component():
 
 def test_a_frontend_whose_workers_report_no_cached_tokens_has_no_hit_rate():
     assert export(without(dynamo_frontend(STATE), "cached")).quality("hit_rate") == "absent"
+
+
+@pytest.mark.parametrize(("gauge", "rejected"), [("active_requests", 0), ("inflight_requests", None)])
+def test_a_frontend_that_can_count_refusals_has_had_none_yet(gauge, rejected):
+    assert export(lines("dynamo_frontend_", 'model="m"', **{gauge: 3}))("requests_rejected_total") == rejected
+
+
+def test_a_frontend_has_the_slots_of_all_its_decoding_workers():
+    kinds = ["prefill", "decode", "decode", "decode"]
+    workers = (
+        ("worker_active_decode_blocks", f'worker_id="{n}",worker_type="{kind}"', 9) for n, kind in enumerate(kinds)
+    )
+    fleet = lines("dynamo_frontend_", "", *workers, ("model_max_num_seqs", 'model="m"', 256))
+    assert assess(dynamo_frontend(STATE) + fleet).ranks[0].reading.slots == 768

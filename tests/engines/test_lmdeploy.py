@@ -55,3 +55,8 @@ def test_a_queue_for_handles_shows_how_many_there_are():
 )
 def test_capacity_comes_from_json_within_json(answer, tokens):
     assert LmDeploy.facts({"/distserve/engine_info": answer}).capacity_tokens == tokens
+
+
+def test_a_front_queue_below_zero_does_not_hide_the_engines():
+    page = export(lines("lmdeploy:", MODEL, num_requests_waiting=6, num_api_requests_waiting=-1))
+    assert (page("requests_waiting"), page.quirks) == (6, {"lmdeploy_negative_queue"})

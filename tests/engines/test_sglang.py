@@ -217,3 +217,22 @@ def test_recordings_agree_with_their_clients(name):
     assert last.totals.query_tokens - first.totals.query_tokens == pytest.approx(prompts, rel=0.01)
     assert last.totals.hit_tokens - first.totals.hit_tokens == pytest.approx(cached, rel=0.01)
     assert last.totals.arrived - first.totals.arrived == pytest.approx(len(requests), abs=1)
+
+
+def evicted(*pages):
+    return assess(*pages).ranks[0].reading.totals.evicted_tokens
+
+
+def test_evictions_are_divided_where_only_the_first_process_publishes_the_pools_size():
+    queues = "".join(lines("sglang:", f'{MODEL},tp_rank="{rank}"', queue_time_seconds_count=9) for rank in range(4))
+    assert evicted(sglang_before_the_split(STATE) + queues + "sglang:evicted_tokens_total 4000\n") == 1000
+
+
+def test_a_mamba_model_with_no_eviction_counter_may_be_evicting():
+    assert evicted(sglang(STATE)) == 0
+    assert evicted(sglang(STATE) + pool("mamba", 10, 80, 10)) is None
+
+
+def test_retractions_were_first_counted_by_a_gauge():
+    page = export(sglang_before_the_split(STATE) + lines("sglang:", RANK, total_retracted_reqs=17))
+    assert page("preemptions_total") == 17

@@ -114,3 +114,16 @@ def test_tritons_documented_page():
 def test_two_versions_of_a_model_on_triton_are_two_pools():
     page = export(triton(STATE) + triton(IDLE, version="2"))
     assert {s.labels["model"]: s.value for s in page.all("headroom_ratio")} == {"m:1": 0.625, "m:2": 1}
+
+
+@pytest.mark.parametrize("limit", [4, 2048])
+def test_an_idle_pytorch_server_still_counts_its_last_batch_as_active(limit):
+    page = export(*[trtllm(IDLE._replace(running=4), limit=limit)] * 12)
+    assert (page("requests_running"), page("requests_waiting"), page("saturated")) == (0, 0, 0)
+
+
+@pytest.mark.parametrize(("active", "scheduled"), [(0, 1), (10, 12)])
+@pytest.mark.parametrize("missing", [[], ["waiting"]])
+def test_tritons_batch_still_holds_the_requests_that_it_ended(active, scheduled, missing):
+    page = export(without(triton(STATE._replace(running=scheduled, waiting=active - scheduled)), *missing))
+    assert (page("requests_running"), page("requests_waiting")) == (active, 0)

@@ -1,8 +1,8 @@
 import pytest
 
 from kvgauge.scrape import Facts
-from tests.engines.renderers import State, tgi, without
-from tests.support.pages import case, export
+from tests.engines.renderers import State, lines, tgi, without
+from tests.support.pages import assess, case, export
 from tests.support.places import shared
 
 STATE = State()
@@ -46,3 +46,11 @@ def test_a_queue_behind_a_full_pool_is_for_kv():
     full = State(used=63_500, evictable=0, free=500)
     pages = [tgi(full.after(t)._replace(waiting=3 * t)) for t in range(30)]
     assert export(*pages, interval=1, kv_capacity_tokens=64_000)("bottleneck", cause="kv") == 1
+
+
+def test_demand_is_not_taken_from_a_count_that_the_openai_routes_double():
+    failures = (
+        ("request_failure", f'err="{err}"', n) for err, n in (("dropped", 7), ("overloaded", 3), ("validation", 5))
+    )
+    page = lines("tgi_", "", *failures, request_count=2 * 115, request_success=100)
+    assert assess(page).ranks[0].reading.totals.arrived == 110

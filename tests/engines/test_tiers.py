@@ -1,6 +1,6 @@
 import pytest
 
-from tests.engines.renderers import MODEL, State, lines, lmcache, mooncake, vllm
+from tests.engines.renderers import MODEL, State, lines, lmcache, mooncake, trtllm, vllm, without
 from tests.support.pages import export
 from tests.support.places import shared
 
@@ -85,3 +85,38 @@ def test_lmcache_inside_vllm(used, size, usage):
 def test_lmcache_beside_several_ranks_appears_once():
     page = export(vllm(STATE) + vllm(STATE).replace('engine="0"', 'engine="1"') + workers(100))
     assert [sample.labels["rank"] for sample in page.all("tier_evictions_total")] == [""]
+
+
+def test_a_mooncake_file_system_with_no_limit_has_no_size():
+    files = lines("master_", "", allocated_file_size_bytes=10, total_file_capacity_bytes=2**63 - 1)
+    assert tier(export(mooncake(STATE) + files), "disk") == (None,) * 4
+
+
+def test_mooncakes_evictions_from_nvme_are_not_those_from_memory():
+    nvme = lines(
+        "master_",
+        "",
+        nof_allocated_bytes=30,
+        total_nof_capacity_bytes=40,
+        evicted_key_count_mem=80,
+        evicted_key_count_nof=20,
+    )
+    page = export(mooncake(STATE) + nvme)
+    assert (tier(page), tier(page, "disk")) == ((0.375, None, 64_000, 80), (0.75, None, 40, 20))
+
+
+def test_tensorrts_host_pool_is_filled_by_what_is_resident_and_not_by_what_is_pinned():
+    states = (
+        ("tier_bytes", f'cache_tier="host",state="{state}"', n)
+        for state, n in (("free", 100), ("evictable", 890), ("unavailable", 10))
+    )
+    host = lines("trtllm_kv_cache_", f'{MODEL},dp_rank="0",pid="1"', *states, host_utilization=0.01)
+    assert tier(export(trtllm(STATE) + host)) == (0.9, None, 1000, None)
+    assert tier(export(trtllm(STATE) + without(host, "tier_bytes"))) == (None,) * 4
+
+
+def test_tensorrts_hits_by_tier_add_up_to_those_of_ended_requests():
+    claims = {"gpu": 30_000, "host": 9000, "disk": 1500, "connector": 500}  # running requests' too
+    tiers = (("prompt_cache_hit_tokens_total", f'cache_tier="{name}"', n) for name, n in claims.items())
+    hits = export(trtllm(STATE) + lines("trtllm_", f'{MODEL},dp_rank="0"', *tiers)).all("prefix_hit_tokens_total")
+    assert {s.labels["tier"]: s.value for s in hits} == {"device": 29_000, "host": 9000, "external": 2000}

@@ -265,3 +265,96 @@ def test_counters_do_not_jump_when_their_source_changes():
     before, after = busy(*lookups(1000, 100, 1000)), [by_source(n) for n in (2, 3)]
     assert export(before, after[0])("prefix_hit_tokens_total", tier="device") == 100
     assert export(before, *after)("prefix_hit_tokens_total", tier="device") == 400
+
+
+def served(requests, output):
+    return f"request_success_total {requests}", f"generation_tokens_total {requests * output}"
+
+
+NIXL, MOONCAKE = "nixl_xfer_time_seconds_count", "mooncake_xfer_time_seconds_count"
+HANDED_OVER, OWN = {"computed": 100, "external": 500_000}, {"computed": 500_000, "external": 0}
+
+
+@pytest.mark.parametrize(
+    ("more", "split", "role"),
+    [
+        pytest.param([f"{NIXL} 0", *served(100, 1)], OWN, "prefill", id="is pulled from"),
+        pytest.param([f"{NIXL} 100", *served(100, 300)], HANDED_OVER, "decode", id="pulls"),
+        pytest.param([f"{NIXL} 100", *served(100, 1.2)], OWN, "prefill", id="pushes, with health checks"),
+        pytest.param([f"{NIXL} 90", *served(100, 30)], OWN, "prefill", id="pushes, and answers some itself"),
+        pytest.param(
+            [f"{NIXL} 0", *served(100, 300)], {"computed": 9000, "external": 90_000}, "decode", id="is pushed to"
+        ),
+        pytest.param([f"{MOONCAKE} 100", *served(100, 1)], OWN, "prefill", id="pushes through Mooncake"),
+        pytest.param([f"{NIXL} 0", *served(100, 300)], OWN, "unified", id="never uses its connector"),
+        pytest.param(served(100, 300), HANDED_OVER, "decode", id="has a connector with no metrics"),
+        pytest.param(
+            served(100, 300), {"computed": 15_000, "external": 10**7}, "unified", id="reads long documents from a store"
+        ),
+        pytest.param([*served(100, 300), "kv_offload_cpu_cache_usage_perc 0"], HANDED_OVER, "unified", id="offloads"),
+    ],
+)
+def test_the_role_of_a_worker_that(more, split, role):
+    out = export(by_source(1, *more, **split))
+    assert out("requests_running", role=role) == 4
+    assert ("vllm_transfers_not_hits" in out.quirks) == (role == "decode")
+
+
+def test_dynamo_names_a_prefill_worker():
+    worker = 'dynamo_component_total_blocks{dynamo_component="prefill",model="m",dp_rank="0"} 1000\n'
+    assert export(busy() + worker)("requests_running", role="prefill") == 4
+
+
+def test_kv_handed_to_a_decode_worker_that_offloads_is_no_host_hit():
+    out = export(*(by_source(n, f"{NIXL} 9", "kv_offload_cpu_cache_usage_perc 0") for n in (1, 2)))
+    assert out("prefix_hit_ratio", role="decode") == approx(0.3)
+
+
+def test_whole_prompts_from_a_connector_take_nothing_from_the_device_hits():
+    """In 0.16 the last token of such a prompt counts as supplied, but not as cached."""
+    out = export(
+        busy(
+            "prompt_tokens_total 9000",
+            f"prompt_tokens_cached_total {300 + 5000 - 50}",
+            'prompt_tokens_by_source_total{source="local_cache_hit"} 300',
+            'prompt_tokens_by_source_total{source="external_kv_transfer"} 5000',
+        )
+    )
+    assert out("prefix_hit_tokens_total", tier="device") == 300
+
+
+def test_external_hits_of_cancelled_requests_are_not_kept_for_later_ones():
+    def scrape(queries, external, prompts, running):
+        counters = *lookups(queries, 0, prompts), f"external_prefix_cache_hits_total {external}"
+        return busy(config(), *counters, running=running)
+
+    out = export(scrape(0, 0, 0, 0), scrape(1000, 800, 0, 1), scrape(1000, 800, 0, 0), scrape(2000, 800, 1000, 1))
+    assert out("prefix_hit_tokens_total", tier="external") == 0
+
+
+def test_a_request_whose_kv_has_come_waits_for_capacity():
+    deferred = 'num_requests_waiting_by_reason{reason="deferred"} 30'
+    out = export(busy(deferred, 'num_requests_kv_fetch_by_stage{stage="completed_waiting"} 26', waiting=31))
+    assert (out("requests_waiting"), out("requests_blocked", reason="deferred")) == (27, 4)
+
+
+RAY = {"prefix": "ray_vllm_", "labels": 'ReplicaId="r",WorkerId="w",engine="0",model_name="m"'}
+
+
+@pytest.mark.parametrize(
+    "counter", ["prefix_cache_queries_total", 'prompt_tokens_by_source_total{source="local_compute"}']
+)
+def test_under_ray_a_counter_is_missing_until_it_gains(counter):
+    pages = (busy(f"{counter} {n}", f"prompt_tokens_total {n}", "generation_tokens_total 9", **RAY) for n in (500, 900))
+    out = export(*pages)
+    assert (out("prefix_hit_ratio"), out("preemptions_total")) == (0, 0)
+
+
+def test_the_settings_outlive_rays_copy_of_them():
+    assert export(busy(config(ReplicaId="r"), **RAY), busy(**RAY))("kv_capacity_tokens") == 16_000
+
+
+def test_rays_sums_of_midpoints_are_no_request_sizes():
+    """One prompt of 12,000 tokens, in the bucket from 10,000 to 20,000."""
+    counters = "request_prompt_tokens_count 1", "request_prompt_tokens_sum 15000"
+    assert export(busy(config(ReplicaId="r", num_gpu_blocks=800), *counters, **RAY))("kv_capacity_tokens") == 12_800

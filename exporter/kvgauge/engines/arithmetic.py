@@ -32,6 +32,19 @@ def highest(*values: float | None) -> float | None:
     return math.nan if any(map(math.isnan, known)) else max(known, default=None)
 
 
+class Part:
+    """One tier's part of a counter of hits. The engine counts the tier earlier, so it waits for the whole to gain."""
+
+    def __init__(self) -> None:
+        self._whole = self._part = 0.0
+
+    def of(self, whole: float, claimed: float) -> float:
+        if math.isfinite(whole + claimed):
+            self._part += max(min(whole - self._whole, claimed - self._part), 0)
+            self._whole = whole
+        return self._part
+
+
 def joined(*parts: Totals) -> Totals:
     """Each count from the first part that has it."""
     known = parts[0]

@@ -28,12 +28,13 @@ class Dynamo(Adapter):
         models = page.under(_FRONTEND).split(lambda labels: labels.get("model", "")).parts(_REQUESTS)
         if models:
             quirks.add(PREFILL_IN_QUEUE)
-            return [_read_frontend(view, model, role or "unified") for model, view in models.items()]
+            workers = _decoding_ranks(page) if len(models) == 1 else 0
+            return [_read_frontend(view, model, role or "unified", workers) for model, view in models.items()]
         # A worker counts running and queued requests as one, so neither is known.
         return [
             Reading(
                 model=model,
-                role=role or worker_role(page),
+                role=role or worker_role(page) or "unified",
                 rank=rank,
                 headroom=rest(usage),
                 headroom_quality="bound",  # the page does not say whose figure it copies
@@ -56,13 +57,19 @@ def worker_usage(page: Page) -> dict[tuple[str, str], float | None]:
     }
 
 
-def worker_role(page: Page) -> Role:
+def worker_role(page: Page) -> Role | None:
     """Decode workers go by the same component name as unified ones."""
     components = {labels.get("dynamo_component") for labels, _ in page.samples(f"{_WORKER}total_blocks")}
-    return "prefill" if components == {"prefill"} else "unified"
+    return "prefill" if components == {"prefill"} else None
 
 
-def _read_frontend(frontend: View, model: str, role: Role) -> Reading:
+def _decoding_ranks(page: Page) -> int:
+    """Those that the frontend's router knows. It does not say which model they serve."""
+    loads = page.samples(f"{_FRONTEND}worker_active_decode_blocks")
+    return sum(labels.get("worker_type") != "prefill" for labels, _ in loads)
+
+
+def _read_frontend(frontend: View, model: str, role: Role, workers: int) -> Reading:
     inside = either(frontend.total("active_requests"), frontend.total("inflight_requests"))
     queued = frontend.total("queued_requests")
     prompts, outputs = frontend.total("input_sequence_tokens_sum"), frontend.total("output_tokens_total")
@@ -73,10 +80,12 @@ def _read_frontend(frontend: View, model: str, role: Role) -> Reading:
         role=role,
         running=minus(inside, queued),
         waiting=queued,
+        slots=workers * (frontend.total("model_max_num_seqs") or 0) or None,
         totals=Totals(
             prompt_tokens=prompts,
             generation_tokens=outputs,
-            rejected=frontend.total("model_rejection_total"),
+            # Releases that have active_requests count refusals, from the first one on.
+            rejected=either(frontend.total("model_rejection_total"), 0 if frontend.first("active_requests") else None),
             query_tokens=None if cached is None else prompts,
             device_hits=None if prompts is None else cached,
             decoded_tokens=outputs,

@@ -1,5 +1,6 @@
 """LMDeploy, on PyTorch or TurboMind. The page tells neither the back end nor the release."""
 
+import math
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -15,6 +16,11 @@ from kvgauge.settings import Settings
 
 CACHE_IN_USAGE = Quirk(
     "lmdeploy_cached_as_used", "headroom", "Cached blocks may count as used, so headroom is a lower bound."
+)
+NEGATIVE_QUEUE = Quirk(
+    "lmdeploy_negative_queue",
+    "waiting",
+    "The API server's queue is below 0 while ended requests hold their handles, so only the engine's counts.",
 )
 
 _PREFIXES = ("lmdeploy:", "lmdeploy_")
@@ -56,7 +62,11 @@ class LmDeploy(Adapter):
         exact = self.settings.cached_blocks == "free"
         if usage is not None and not exact:
             quirks.add(CACHE_IN_USAGE)
-        waiting = plus(rank.total("num_requests_waiting"), rank.total("num_api_requests_waiting"))
+        outside = rank.total("num_api_requests_waiting")
+        if any(-math.inf < count < 0 for _, count in rank.samples("num_api_requests_waiting")):
+            quirks.add(NEGATIVE_QUEUE)
+            outside = None
+        waiting = plus(rank.total("num_requests_waiting"), outside)
         origin = "num_requests_waiting + num_api_requests_waiting"
         if not rank.samples("num_api_requests_waiting") and rank.samples("num_requests_unfinished"):  # before 0.12.1
             waiting = highest(waiting, minus(rank.total("num_requests_unfinished"), running))

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from kvgauge.engines.adapter import Adapter, Quirk, dig
-from kvgauge.engines.arithmetic import either, minus, share
+from kvgauge.engines.arithmetic import either, minus, plus, share
 from kvgauge.page.page import Page, View
 from kvgauge.reading import Reading, Totals
 from kvgauge.scrape import Facts
@@ -42,7 +42,7 @@ class Tgi(Adapter):
 
     def read(self, page: Page, facts: Facts, quirks: set[Quirk]) -> list[Reading]:
         router = page.under("tgi_")
-        # On 2.1 the page can stay empty under load. On other back ends than TGI's own, the gauges never come.
+        # On 2.1 the page stays empty under load. On other back ends than TGI's own, the gauges never come.
         untouched = not page.names and not (facts.version or "2.1.").startswith("2.1.")
         no_batch_yet = untouched or (router.samples("queue_size") and not router.samples("batch_inference_success"))
         running, reserved = (
@@ -76,14 +76,17 @@ class Tgi(Adapter):
 
 
 def _totals(router: View) -> Totals:
-    received, generated = router.total("request_count"), router.total("request_generated_tokens_sum")
+    # request_count counts a request of the OpenAI API twice. It tells only that the others, missing so far, are 0.
+    zero = 0 if router.samples("request_count") else None
+    finished, generated = either(router.total("request_success"), zero), router.total("request_generated_tokens_sum")
+    rejected = either(router.total("request_failure", err="overloaded"), zero)
     return Totals(
         prompt_tokens=router.total("request_input_length_sum"),
         generation_tokens=generated,
-        rejected=either(router.total("request_failure", err="overloaded"), None if received is None else 0),
+        rejected=rejected,
         steps=router.total("batch_inference_success"),
-        arrived=minus(received, router.total("request_failure", err="validation") or 0),
-        finished=either(router.total("request_success"), None if received is None else 0),
+        arrived=plus(finished, rejected, router.total("request_failure", err="dropped")),
+        finished=finished,
         finished_output_tokens=generated,
         prefills=router.total("batch_inference_duration_count", method="prefill"),
         prefill_seconds=router.total("batch_inference_duration_sum", method="prefill"),

@@ -3,6 +3,7 @@ from typing import Any, ClassVar
 
 from kvgauge.engines.adapter import Adapter, Quirk, dig
 from kvgauge.engines.arithmetic import either, joined, plus, rest, share
+from kvgauge.engines.names import gap_family
 from kvgauge.engines.servers import with_server
 from kvgauge.engines.sglang import pools, totals
 from kvgauge.engines.sglang import quirks as known
@@ -21,6 +22,7 @@ _LOADS, _SERVER_INFO = "/v1/loads?include=core", "/get_server_info"
 # Each with its earlier names. Requests in the first two wait for KV space; those in the others hold it already.
 _QUEUES = (("num_prefill_bootstrap_queue_reqs", "num_prefill_prealloc_queue_reqs"), ("num_decode_prealloc_queue_reqs",))
 _TRANSFERS = ("num_prefill_inflight_queue_reqs", "num_prefill_infight_queue_reqs", "num_decode_transfer_queue_reqs")
+_RETRACTIONS = ("num_retracted_requests_total", "total_retracted_reqs")
 
 _IDLE_REFRESH = 30  # seconds; before 0.5.16 the last busy values stay until then
 _RESTFUL_INTERVAL = 3.0  # before 1.0.1 the page is rendered on the loop that streams tokens
@@ -31,6 +33,7 @@ class Sglang(Adapter):
     side_paths = (_LOADS,)
     older_paths: ClassVar = {_LOADS: _SERVER_INFO}
     usual_slots = 2048  # the least that it derives from the pool's size
+    _has_mamba = False
 
     @classmethod
     def recognises(cls, page: Page) -> bool:
@@ -94,9 +97,8 @@ class Sglang(Adapter):
             "kv_transfer": sum(transfers) if transfers else None,
         }
         hits = None if role == "decode" else totals.hits_per_batch(rank)
-        retracted = self.from_zero(
-            (model, name), rank.total("num_retracted_requests_total"), expected=_counts_events(rank)
-        )
+        retracted = rank.total(rank.first(*_RETRACTIONS) or "")
+        retracted = self.from_zero((model, name), retracted, expected=_counts_events(rank))
         host_size = rank.total("hicache_host_total_tokens")
         return Reading(
             model=model,
@@ -144,7 +146,7 @@ class Sglang(Adapter):
         return Reading(
             totals=counts,
             first_token=server.histogram("time_to_first_token_seconds"),
-            inter_token=server.histogram(totals.gap_family(server)),
+            inter_token=server.histogram(gap_family(server)),
             origins=origins,
         )
 
@@ -155,9 +157,12 @@ class Sglang(Adapter):
         name = "evicted_tokens_total"
         samples = engine.samples(name)
         if not samples:
-            return {}, self.from_zero(name, None, expected=_counts_events(engine))
-        # Every process publishes the pool's size.
-        processes = [{process(labels) for labels, _ in rank.samples("max_total_num_tokens")} for rank in ranks.values()]
+            # In some releases the cache of a Mamba model evicts without counting.
+            self._has_mamba = self._has_mamba or bool(
+                engine.total("mamba_available_tokens") or engine.total("mamba_usage")
+            )
+            return {}, self.from_zero(name, None, expected=_counts_events(engine) and not self._has_mamba)
+        processes = [_processes(rank) for rank in ranks.values()]
         if not any("tp_rank" in labels for labels, _ in samples):  # before 0.5.21
             if (copies := max(map(len, processes))) > 1:
                 quirks.add(known.EVICTIONS_SUMMED)
@@ -168,6 +173,15 @@ class Sglang(Adapter):
         # Only under DP attention do ranks have processes of their own numbers. Plain replicas all write to rank 0.
         apart = len({min(own, default=None) for own in processes}) == len(ranks)
         return (evicted, None) if apart else ({}, whole)
+
+
+def _processes(rank: View) -> set[tuple[str, str, str]]:
+    """Every process times its queue. Only in later releases does each publish the pool's size too."""
+    return {
+        process(labels)
+        for name in ("max_total_num_tokens", "queue_time_seconds_count")
+        for labels, _ in rank.samples(name)
+    }
 
 
 def _capacity(rank: View, full: pools.Pool | None, facts: Facts) -> tuple[float | None, str]:

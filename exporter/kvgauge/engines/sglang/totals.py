@@ -3,6 +3,7 @@
 import math
 
 from kvgauge.engines.arithmetic import either, minus, plus
+from kvgauge.engines.names import gap_family
 from kvgauge.page.page import View
 from kvgauge.reading import Totals
 
@@ -85,11 +86,6 @@ def hits_at_finish(server: View) -> Totals:
     if prompts is None or math.isnan(cached):
         return Totals(query_tokens=None if prompts is None else math.nan)
     return Totals(query_tokens=prompts, device_hits=cached - host - storage, host_hits=host, external_hits=storage)
-
-
-def gap_family(server: View) -> str:
-    renamed = server.samples("inter_token_latency_seconds_count")
-    return "inter_token_latency_seconds" if renamed else "time_per_output_token_seconds"
 
 
 def _sum(counts: list[float]) -> float:

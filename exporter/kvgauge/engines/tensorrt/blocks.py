@@ -1,4 +1,4 @@
-"""The device pool. Until mid-2026 the maximum of blocks includes a host pool, while the free blocks do not."""
+"""The device pool. In 1.3.0rc23 and earlier, the maximum of blocks includes a host pool, and the free ones do not."""
 
 from typing import NamedTuple
 

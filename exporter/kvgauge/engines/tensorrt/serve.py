@@ -6,16 +6,16 @@ from typing import Any
 
 from kvgauge.engines import dynamo
 from kvgauge.engines.adapter import Adapter, Quirk, dig
-from kvgauge.engines.arithmetic import either, joined, minus, plus, rest
+from kvgauge.engines.arithmetic import Part, either, joined, minus, plus, rest, share
 from kvgauge.engines.servers import with_server
 from kvgauge.engines.tensorrt.blocks import Blocks, DevicePool
 from kvgauge.engines.tensorrt.processes import LiveProcess
+from kvgauge.engines.tensorrt.requests import LAST_BATCH, at_limit
 from kvgauge.page.page import Page, View
 from kvgauge.reading import Pace, Reading, Tier, Totals
 from kvgauge.scrape import Facts
 from kvgauge.settings import Settings
 
-HIDDEN_QUEUE = Quirk("trtllm_hidden_queue", "waiting", "At its limit of active requests, more may wait than it shows.")
 HITS_IN_BLOCKS = Quirk("trtllm_hits_in_blocks", "hit_rate", "Hits counted in blocks are turned into tokens.")
 
 _PREFIXES = ("trtllm_", "trtllm:")
@@ -40,6 +40,7 @@ class TrtllmServe(Adapter):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self._memory: dict[tuple[str, str], tuple[LiveProcess, DevicePool]] = {}
+        self._tiers: dict[str, tuple[Part, Part]] = {}
 
     @classmethod
     def recognises(cls, page: Page) -> bool:
@@ -55,11 +56,13 @@ class TrtllmServe(Adapter):
 
     def read(self, page: Page, facts: Facts, quirks: set[Quirk]) -> list[Reading]:
         engine = page.under(_prefix(page) or "")
-        role = self.settings.role or dynamo.worker_role(page)
+        role = self.settings.role or dynamo.worker_role(page) or "unified"
         copied = {rank: usage for (_, rank), usage in dynamo.worker_usage(page).items()}
         earlier, self._memory = self._memory, {}
+        servers = engine.split(lambda labels: labels.get("model_name", "")).parts(_CORE)
+        self._tiers = {model: self._tiers.get(model) or (Part(), Part()) for model in servers}
         readings = []
-        for model, server in engine.split(lambda labels: labels.get("model_name", "")).parts(_CORE).items():
+        for model, server in servers.items():
             by_rank = server.split(lambda labels: labels.get("dp_rank") or "0")
             names = sorted({*by_rank.parts(_OF_RANKS), *copied} or {"0"})
             whole = self._read_server(server, model)
@@ -83,7 +86,8 @@ class TrtllmServe(Adapter):
         cached = self.from_zero(model, cached, expected=bool(server.samples("prompt_cached_tokens_per_request_count")))
         origins = {}
         if None not in (cached, totals.prompt_tokens) and caching is not False and self.settings.role != "decode":
-            totals = totals._replace(query_tokens=totals.prompt_tokens, device_hits=cached)
+            totals = joined(_by_tier(server, cached or 0, *self._tiers[model]), totals)
+            totals = totals._replace(query_tokens=totals.prompt_tokens)
             origins["hit_rate"] = "trtllm_prompt_cached_tokens_total / prompt_tokens_total"
         first_token = server.histogram("time_to_first_token_seconds")
         return Reading(totals=totals, caching=caching, first_token=first_token, origins=origins)
@@ -93,24 +97,25 @@ def _read_rank(rank: View, pool: DevicePool, copied_usage: float | None, quirks:
     # Only rank 0 has the first three. An active request is admitted, but may not be in the batch.
     active, queued = rank.total("num_requests_running"), rank.total("num_requests_waiting")
     limit, scheduled = rank.total("max_num_active_requests"), rank.total("num_scheduled_requests")
-    # The batch still holds the requests that it ended, and an idle server shows its last batch for good.
-    running = either(scheduled, active) if active is None or scheduled is None else min(scheduled, active)
-    waiting = (
-        rank.total("num_paused_requests") if active is None and queued is None else plus(queued, minus(active, running))
-    )
-    full = bool(limit and active and active >= limit)
-    if full:
-        quirks.add(HIDDEN_QUEUE)
-
-    usage, host_usage = rank.total("kv_cache_utilization"), rank.total("kv_cache_host_utilization")
+    usage = rank.total("kv_cache_utilization")
     blocks = Blocks(*(rank.total(f"kv_cache_{name}") for name in ("free_blocks", "max_blocks", "tokens_per_block")))
-    # Releases that label ranks no longer add the host pool in.
+    # Releases that label ranks count only the device's blocks.
     device_only = any("dp_rank" in labels for labels, _ in rank.samples("kv_cache_max_blocks"))
     room = pool.room(blocks, quirks, idle=active == 0 and not queued, device_only=device_only)
     origin = "trtllm_kv_cache_free_blocks / the device's blocks"
     if room.headroom is None:
         origin = dynamo.WORKER_ORIGIN if usage is None else "1 - trtllm_kv_cache_utilization"
         room = room._replace(headroom=rest(either(usage, copied_usage)))
+
+    # The batch still holds the requests that it ended, and an idle server shows its last batch for good.
+    running = either(scheduled, active) if active is None or scheduled is None else min(scheduled, active)
+    waiting = (
+        rank.total("num_paused_requests") if active is None and queued is None else plus(queued, minus(active, running))
+    )
+    # PyTorch counts requests before a step and blocks after it, so only the blocks show that the batch is over.
+    if running and room.headroom == 1:
+        quirks.add(LAST_BATCH)
+        running, active = 0, minus(active, running)
     return Reading(
         headroom=room.headroom,
         headroom_quality=room.quality,
@@ -120,9 +125,9 @@ def _read_rank(rank: View, pool: DevicePool, copied_usage: float | None, quirks:
         capacity_quality=room.quality,
         running=running,
         waiting=waiting,
-        hidden_queue=full,
+        hidden_queue=at_limit(active, limit, quirks),
         slots=limit or None,
-        tiers={} if host_usage is None else {"host": Tier(host_usage)},
+        tiers=_tiers(rank),
         pace=Pace(at_finish=True),
         origins={
             "headroom": origin,
@@ -131,6 +136,26 @@ def _read_rank(rank: View, pool: DevicePool, copied_usage: float | None, quirks:
             "waiting": "trtllm_num_requests_waiting + num_requests_running - num_scheduled_requests",
         },
     )
+
+
+def _tiers(rank: View) -> dict[str, Tier]:
+    """kv_cache_host_utilization is no fill: it is the share that copies have pinned."""
+    name = "kv_cache_tier_bytes"
+    sizes = {tier: size for tier in ("host", "disk") if (size := rank.total(name, cache_tier=tier))}
+    return {
+        tier: Tier(rest(share(rank.total(name, cache_tier=tier, state="free"), size)), None, size)
+        for tier, size in sizes.items()
+    }
+
+
+def _by_tier(server: View, cached: float, host_part: Part, external_part: Part) -> Totals:
+    name = "prompt_cache_hit_tokens_total"
+    if not server.samples(name):
+        return Totals(device_hits=cached)
+    host, disk, connector = (server.total(name, cache_tier=tier) or 0 for tier in ("host", "disk", "connector"))
+    host = host_part.of(cached, host)
+    external = external_part.of(cached - host, disk + connector)
+    return Totals(device_hits=cached - host - external, host_hits=host, external_hits=external)
 
 
 def _with_block_hits(reading: Reading, rank: View, gauges: View, quirks: set[Quirk]) -> Reading:

@@ -5,7 +5,7 @@ from collections import Counter
 from kvgauge.engines.adapter import Adapter, Quirk
 from kvgauge.engines.arithmetic import either, minus, plus
 from kvgauge.engines.tensorrt.blocks import Blocks, DevicePool
-from kvgauge.engines.tensorrt.serve import HIDDEN_QUEUE
+from kvgauge.engines.tensorrt.requests import LAST_BATCH, at_limit
 from kvgauge.page.page import Page, View
 from kvgauge.reading import Reading, Totals
 from kvgauge.scrape import Facts
@@ -40,9 +40,10 @@ class Triton(Adapter):
             model.total(_REQUESTS, request_type=kind) for kind in ("active", "scheduled", "waiting", "max")
         )
         room = pool.room(blocks, quirks, idle=active == 0)
-        full = bool(limit and active and active >= limit)
-        if full:
-            quirks.add(HIDDEN_QUEUE)
+        if active is not None and scheduled is not None and active < scheduled and not (unscheduled or 0) > 0:
+            # The batch still holds the requests that it ended, so "waiting" is below 0, on an idle server for good.
+            quirks.add(LAST_BATCH)
+            scheduled, unscheduled = active, 0
         outputs = model.total("nv_llm_output_token_len_sum")
         return Reading(
             model=name,
@@ -57,7 +58,7 @@ class Triton(Adapter):
             waiting=plus(
                 either(unscheduled, minus(active, scheduled)), model.total("nv_inference_pending_request_count")
             ),
-            hidden_queue=full,
+            hidden_queue=at_limit(active, limit, quirks),
             slots=limit or None,
             totals=Totals(
                 prompt_tokens=model.total("nv_llm_input_token_len_sum"),

@@ -1,10 +1,14 @@
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from kvgauge.engines import dynamo
 from kvgauge.engines.adapter import Adapter, Quirk, dig
+from kvgauge.engines.arithmetic import minus, plus, share
+from kvgauge.engines.names import gap_family
 from kvgauge.engines.vllm import quirks as known
+from kvgauge.engines.vllm import ray
 from kvgauge.engines.vllm.capacity import pool_size
 from kvgauge.engines.vllm.engine_page import Repair, with_both_names
 from kvgauge.engines.vllm.hits import HitCounters, Hits
@@ -13,21 +17,31 @@ from kvgauge.engines.vllm.roles import detected_role
 from kvgauge.engines.vllm.tiers import offloading, with_lmcache
 from kvgauge.engines.vllm.usage import NEW_NAME, OLD_NAME, LiveSeries, usage_name
 from kvgauge.page.page import Page, View
-from kvgauge.page.parser import Labels, Sample
+from kvgauge.page.parser import Labels
 from kvgauge.reading import WHOLE_SERVER, Pace, Reading, Role, Totals
 from kvgauge.scrape import Facts
 from kvgauge.settings import Settings
 
 _PREFIXES = ("vllm:", "vllm_", "ray_vllm:", "ray_vllm_")
 _CORE = (NEW_NAME, OLD_NAME, "num_requests_running", "num_requests_waiting", "prompt_tokens_total")
-# Ray exports its metrics on a timer of its own.
-_RAY_PACE = Pace(period=10, linger=10)
+_OFFLOADING = ("kv_offload_cpu_cache_usage_perc", "kv_offload_total_bytes_total", "simple_kv_offload_used_blocks")
 
 
 class _Place(NamedTuple):
     replica: str  # under Ray, one page holds several servers
     model: str
     engine: str | None
+
+
+class _Setup(NamedTuple):
+    """What the rest of the page tells of a rank."""
+
+    model: str
+    role: Role
+    name: str
+    prefix: str
+    config: Labels
+    peers: int  # ranks that repeat its block count
 
 
 @dataclass
@@ -48,6 +62,7 @@ class Vllm(Adapter):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self._memory: dict[_Place, _Memory] = {}
+        self._configs: dict[_Place, Labels] = {}
 
     @classmethod
     def recognises(cls, page: Page) -> bool:
@@ -64,13 +79,23 @@ class Vllm(Adapter):
         prefix = _prefix(page) or ""
         if prefix != "vllm:":
             quirks.add(known.SPELLING)
-        engine = _families(page, prefix)
+        under_ray = prefix.startswith("ray_")
+        engine = ray.families(page, prefix) if under_ray else page.under(prefix)
         split, servers = engine.split(_place), engine.split(lambda labels: _place(labels)[:2])
         ranks = split.parts(_CORE)
         configs = {_place(labels): labels for labels, _ in engine.samples("cache_config_info")}
+        if under_ray:  # it drops a gauge that is not set again
+            replicas = {place.replica for place in ranks}
+            kept = {place: config for place, config in self._configs.items() if place.replica in replicas}
+            configs = self._configs = kept | configs
         sharing = Counter((place.replica, config.get("num_gpu_blocks")) for place, config in configs.items())
         sizes = Counter(place[:2] for place in ranks)
-        roles = {server: self.settings.role or detected_role(servers[server]) for server in sizes}
+        named = self.settings.role or dynamo.worker_role(page)
+        config = next(iter(configs.values()), {})
+        roles = {
+            server: named or detected_role(servers[server], offloads=_offloads(servers[server], config))
+            for server in sizes
+        }
         many_replicas = len({place.replica for place in ranks}) > 1
         self._memory = {place: self._memory.get(place) or _Memory() for place in ranks}
 
@@ -79,10 +104,10 @@ class Vllm(Adapter):
             config = configs.get(place._replace(model="")) or configs.get(_Place(place.replica, "", None), {})
             config = configs.get(place, config)
             peers = sharing[place.replica, config.get("num_gpu_blocks")] or 1
-            reading = _read_rank(rank, self._memory[place], config, peers, roles[place[:2]], prefix, facts, quirks)
             name = f"{place.replica}/{place.engine or 0}" if many_replicas else place.engine or "0"
             front = _front_door(servers[place[:2]]) if sizes[place[:2]] == 1 else {}
-            readings.append(replace(reading, model=place.model, rank=name, totals=reading.totals._replace(**front)))
+            setup = _Setup(place.model, roles[place[:2]], name, prefix, config, peers)
+            readings.append(_read_rank(rank, self._memory[place], setup, front, facts, quirks))
         for server, size in sizes.items():
             if size > 1 and not many_replicas and (front := _front_door(servers[server])):
                 readings.append(Reading(model=server[1], role=roles[server], rank=WHOLE_SERVER, totals=Totals(**front)))
@@ -99,12 +124,15 @@ class Vllm(Adapter):
 
 
 def _read_rank(
-    rank: View, memory: _Memory, config: Labels, peers: int, role: Role, prefix: str, facts: Facts, quirks: set[Quirk]
+    rank: View, memory: _Memory, setup: _Setup, front: dict[str, float], facts: Facts, quirks: set[Quirk]
 ) -> Reading:
+    _, role, _, prefix, config, peers = setup
     running = memory.running.value(rank.samples("num_requests_running"), quirks)
     waiting = memory.waiting.value(rank.samples("num_requests_waiting"), quirks)
     waiting_origin = f"{prefix}num_requests_waiting"
     deferred = rank.total("num_requests_waiting_by_reason", reason="deferred")
+    if deferred:  # a request still counts as deferred when its KV has come, and it waits only for room
+        deferred = minus(deferred, rank.total("num_requests_kv_fetch_by_stage", stage="completed_waiting") or 0)
     if waiting is not None and deferred:
         waiting, waiting_origin = max(waiting - deferred, 0), f"{waiting_origin} - deferred ones"
     if waiting is not None and (swapped := rank.total("num_requests_swapped")):
@@ -118,17 +146,19 @@ def _read_rank(
     headroom = None if usage is None or awake == 0 else 1 - usage
 
     totals = _totals(rank)
-    mean_prompt = (totals.finished_prompt_tokens or 0) / totals.finished if totals.finished else None
+    mean_prompt = share(totals.finished_prompt_tokens, totals.finished)
     longest = max(facts.max_context or 0, mean_prompt or 0)
     capacity, capacity_quality, formula = pool_size({} if usage is None else config, peers, longest, quirks)
 
     pool = Pool(headroom, capacity, running, waiting, mean_prompt)
-    hits = memory.hits.read(rank, config, pool, _offloads(rank, config), quirks)
-    computed = _minus(totals.prompt_tokens, hits.device, hits.host, hits.external)
+    offloads = _offloads(rank, config)
+    # Without the engine's own split, a decode worker's host hits cannot be told from KV that was handed over.
+    hits = memory.hits.read(rank, config, pool, offloads and role != "decode", quirks)
+    computed = minus(totals.prompt_tokens, plus(0, hits.device, hits.host, hits.external))
     if role == "decode" and hits.external is not None:
         quirks.add(known.TRANSFERS)
         hits = hits._replace(external=None)
-    caching = _caching(rank, config)
+    caching = offloads or _caching(rank, config)
     lifetime = rank.samples("gpu_prefix_cache_hit_rate") if caching is not False and hits.queries is None else []
     if caching is False:
         hits = Hits()
@@ -137,7 +167,9 @@ def _read_rank(
         hits = Hits(quality="estimate", origin="gpu_prefix_cache_hit_rate")
 
     return Reading(
+        model=setup.model,
         role=role,
+        rank=setup.name,
         headroom=headroom,
         headroom_quality="exact" if memory.usage.certain else "bound",
         raw_usage=usage,
@@ -154,14 +186,15 @@ def _read_rank(
             host_hits=hits.host,
             external_hits=hits.external,
             prefilled_tokens=computed,
+            **front,
         ),
         caching=caching,
         hit_quality=hits.quality,
         lifetime_hit_ratio=lifetime[0].value if lifetime else None,
         first_token=rank.histogram("time_to_first_token_seconds"),
-        inter_token=rank.histogram(_gap_family(rank)),
+        inter_token=rank.histogram(gap_family(rank)),
         tiers=offloading(rank, config),
-        pace=_RAY_PACE if prefix.startswith("ray_") else Pace(),
+        pace=ray.PACE if prefix.startswith("ray_") else Pace(),
         origins={
             "headroom": f"1 - {prefix}{name}",
             "capacity": f"{prefix}cache_config_info: {formula}",
@@ -173,7 +206,7 @@ def _read_rank(
 
 
 def _totals(rank: View) -> Totals:
-    gaps = _gap_family(rank)
+    gaps = gap_family(rank)
     generated = rank.total("generation_tokens_total")
     finished = rank.total("request_prompt_tokens_count")
     return Totals(
@@ -208,7 +241,7 @@ def _front_door(server: View) -> dict[str, float]:
 
 
 def _caching(rank: View, config: Labels) -> bool | None:
-    if rank.total("external_prefix_cache_queries_total") or _offloads(rank, config):
+    if rank.total("external_prefix_cache_queries_total"):
         return True
     return {"True": True, "False": False}.get(config.get("enable_prefix_caching", ""))
 
@@ -216,30 +249,13 @@ def _caching(rank: View, config: Labels) -> bool | None:
 def _offloads(rank: View, config: Labels) -> bool:
     """Whether vLLM's own connector keeps KV in host memory."""
     by_flag = config.get("kv_offloading_size", "None") != "None" and config.get("kv_offloading_backend") == "native"
-    return by_flag or bool(rank.first("kv_offload_cpu_cache_usage_perc", "kv_offload_total_bytes_total"))
-
-
-def _gap_family(rank: View) -> str:
-    renamed = rank.samples("inter_token_latency_seconds_count")
-    return "inter_token_latency_seconds" if renamed else "time_per_output_token_seconds"
-
-
-def _minus(whole: float | None, *parts: float | None) -> float | None:
-    return None if whole is None else max(whole - sum(part or 0 for part in parts), 0)
+    return by_flag or bool(rank.first(*_OFFLOADING))
 
 
 def _prefix(page: Page) -> str | None:
     # NIM has no prefix, so it takes two names to tell it from anything else.
     nim = "num_requests_running" in page.names and (OLD_NAME in page.names or NEW_NAME in page.names)
     return page.prefix(_PREFIXES, _CORE) or ("" if nim else None)
-
-
-def _families(page: Page, prefix: str) -> View:
-    def samples(name: str) -> list[Sample]:
-        # Some releases spell a counter without _total under Ray.
-        return page.samples(prefix + name) or page.samples(prefix + name.removesuffix("_total"))
-
-    return View(samples) if prefix.startswith("ray_") else page.under(prefix)
 
 
 def _place(labels: Labels) -> _Place:

@@ -38,11 +38,16 @@ _SUFFIXES = {"gauge": ("",), "counter": ("_total",), "histogram": ("_bucket", "_
 _NAMES = "|".join(name for rename in _RENAMES for name in rename[:2])
 _REPLACED = re.compile(rf"^(?:# \w+ )?vllm:(?:{_NAMES})(?:_total|_created|_bucket|_count|_sum)?[{{ ].*\n", re.MULTILINE)
 _UNDERSCORE = re.compile(r"^(# \w+ )?vllm_", re.MULTILINE)
-_END = re.compile(r"^# EOF\s*\Z", re.MULTILINE)
+# The Rust front end speaks only OpenMetrics. Its end mark, its own types and exemplars are not for a text page.
+_OPENMETRICS = re.compile(
+    r"^# (?:EOF|TYPE \S+ (?:info|unknown|stateset|gaugehistogram))$\n?|(?<=[\d}]) # \{.*", re.MULTILINE
+)
 
 
 def with_both_names(page: Page, prefix: str, repair: Callable[[Labels], Repair]) -> str:
-    text = _END.sub("", page.text).rstrip("\n") + "\n"
+    text = page.text.rstrip() + "\n"
+    if text.endswith("# EOF\n"):
+        text = _OPENMETRICS.sub("", text)
     if prefix == "vllm_":
         text = _UNDERSCORE.sub(r"\1vllm:", text)
     families = [family for rename in _RENAMES for family in _families(page.under(prefix), rename, repair)]

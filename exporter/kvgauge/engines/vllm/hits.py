@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 from kvgauge.engines.adapter import Quirk, number
+from kvgauge.engines.arithmetic import Part, minus
 from kvgauge.engines.vllm import quirks as known
 from kvgauge.engines.vllm.lookups import LookupLedger, Lookups, Pool
 from kvgauge.page.page import View
@@ -23,7 +24,7 @@ class Hits(NamedTuple):
 class HitCounters:
     def __init__(self) -> None:
         self._ledger: LookupLedger | None = None
-        self._host = self._beyond_device = 0.0
+        self._host = Part()
         self.tokens_per_lookup: float | None = None
 
     def read(self, rank: View, config: Labels, pool: Pool, offloads: bool, quirks: set[Quirk]) -> Hits:
@@ -77,14 +78,12 @@ class HitCounters:
         return self.tokens_per_lookup
 
     def _with_host_tier(self, hits: Hits, rank: View, offloads: bool) -> Hits:
-        """Splits what connectors supplied. The engine's own split is counted earlier, at admission."""
+        """Splits what connectors supplied."""
         host = rank.total("prompt_tokens_cached_by_source_total", source="host")
         if hits.external is None or not math.isfinite(hits.external) or (host is None and not offloads):
             return hits
-        gain = max(hits.external - self._beyond_device, 0)
-        self._beyond_device = hits.external
-        self._host += gain if host is None else min(gain, max(0, host - self._host))
-        return hits._replace(host=self._host, external=hits.external - self._host)
+        host = self._host.of(hits.external, hits.external if host is None else host)
+        return hits._replace(host=host, external=hits.external - host)
 
 
 def _at_first_token(rank: View, quirks: set[Quirk]) -> Hits | None:
@@ -96,7 +95,8 @@ def _at_first_token(rank: View, quirks: set[Quirk]) -> Hits | None:
         return None
     if (rank.total("prefix_cache_queries_total") or 0) > 1.5 * queries > 0:
         quirks.add(known.LOOKUP_RETRIES)
-    # In 0.16 to 0.19 a wholly cached prompt counts one token too many as a local hit.
-    device = local if cached is None else max(cached - (external or 0), 0)
+    # In 0.16 to 0.19 the sources count a wholly cached prompt's last token and the sum does not, so with a connector
+    # their difference can run backwards.
+    device = local if cached is None or (external and local is not None) else minus(cached, external or 0)
     source = "prompt_tokens_by_source_total" if cached is None else "prompt_tokens_cached_total"
     return Hits(queries, device, None, external, "exact", f"{source} / prompt_tokens_total")

@@ -62,6 +62,8 @@ class LookupLedger:
             self._held_queries = self._held_hits = 0.0
         if not pool.waiting:  # whoever was preempted is running again
             self._preempted = False
+            if pool.running == 0:  # what is left was fetched for requests that were cancelled or run twice
+                self._held_external = 0.0
 
     def _settle(self, prompt_tokens: float) -> None:
         share = min(prompt_tokens / self._held_queries, 1) if self._held_queries else 0
