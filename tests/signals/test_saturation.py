@@ -105,3 +105,9 @@ def test_an_engine_that_froze_empty_is_stalled_when_requests_keep_coming():
 )
 def test_look_alikes_are_no_stall(start, run):
     assert not any(stalls(Engine(**start).run(35, **run)))
+
+
+def test_an_engine_that_outdoes_its_estimate_with_no_queue_is_not_over_its_limit():
+    engine = Engine(settings={"max_concurrency": 5})  # too low: ten are running
+    ranks = engine.run(60, serves=10, running=10)
+    assert ranks[-1].saturation.ratio == approx(1, abs=0.04)

@@ -44,7 +44,7 @@ class Capacity:
         self._shape = RecentShape(lifetime)
         self._costs = CostModel()
         self._costs.add(lifetime, self._shape.computed)
-        self._at_limit = Flow()
+        self._lately = self._at_limit = Flow()
         self._batch_at_limit = 1.0
         self.learned_slots: float | None = None
 
@@ -59,6 +59,7 @@ class Capacity:
 
     def add(self, flow: Flow, *, at_limit: bool) -> None:
         self._shape.add(flow)
+        self._lately = self._lately.then(flow, _MEMORY)
         self._costs.add(flow, self._shape.computed, busy=at_limit)
 
     def add_at_limit(self, flow: Flow, batch: float) -> None:
@@ -78,6 +79,9 @@ class Capacity:
         seen = self._at_limit
         done = cost.seconds(seen.prefilled, seen.decoded, self._batch_at_limit)
         estimate = Estimate(batch, shape, cost, timed, (done + _DOUBT) / (seen.seconds + _DOUBT))
-        if seen.seconds < _LEARNED or not (rate := estimate.per_second):
-            return estimate
-        return estimate._replace(learned=rate / _SIMILAR < seen.finished / seen.seconds < rate * _SIMILAR)
+        rate = estimate.per_second or 0
+        if seen.seconds >= _LEARNED and rate / _SIMILAR < seen.finished / seen.seconds < rate * _SIMILAR:
+            return estimate._replace(learned=True)
+        # Whatever the costs say, the engine can do what it is doing.
+        shown = cost.seconds(self._lately.prefilled, self._lately.decoded, batch) / (self._lately.seconds + _DOUBT / 4)
+        return estimate._replace(speed=shown) if shown > estimate.speed else estimate
