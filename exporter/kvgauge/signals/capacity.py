@@ -40,22 +40,26 @@ class Estimate(NamedTuple):
 
 class Capacity:
     def __init__(self, usual_slots: float, lifetime: Flow) -> None:
-        self._most_slots = usual_slots
+        self._usual_slots = usual_slots
         self._shape = RecentShape(lifetime)
         self._costs = CostModel()
         self._costs.add(lifetime, self._shape.computed)
         self._lately = self._at_limit = Flow()
         self._batch_at_limit = 1.0
-        self.learned_slots: float | None = None
+        self.peak = 0.0  # of running requests
+        self.peak_is_limit = False
+
+    @property
+    def learned_slots(self) -> float | None:
+        return self.peak if self.peak_is_limit else None
 
     @property
     def seconds_per_prompt_token(self) -> float | None:
         return self._costs.cost.prefill if self._costs.cost else None
 
     def see(self, running: float) -> None:
-        self._most_slots = max(self._most_slots, running)
-        if self.learned_slots is not None and running > self.learned_slots:
-            self.learned_slots = None
+        if running > self.peak:
+            self.peak, self.peak_is_limit = running, False
 
     def add(self, flow: Flow, *, at_limit: bool) -> None:
         self._shape.add(flow)
@@ -69,7 +73,8 @@ class Capacity:
 
     def estimate(self, capacity_tokens: float | None, slots: float | None) -> Estimate:
         shape = self._shape.mean(capacity_tokens)
-        batch = slots or self.learned_slots or self._most_slots
+        # An engine that runs more than its usual limit has been given a higher one, and is not at that.
+        batch = slots or self.learned_slots or (self._usual_slots if self.peak <= self._usual_slots else 2 * self.peak)
         if shape and shape.pool_share:
             batch = max(min(batch, _USABLE_POOL / shape.pool_share), 1)
         timed, seconds_per_token = self._costs.cost, self._shape.seconds_per_token

@@ -22,7 +22,7 @@ def binding(history: History, estimate: Estimate, now: Reading, slots: float | N
     usage, running = median(point.usage for point in points), median(point.running for point in points)
     request = (estimate.shape and estimate.shape.pool_share) or usage / max(running, 1)
     prefill_share = max(estimate.prefill_share or 0, _time_without_decoding(history, estimate, now))
-    at_ceiling = ceiling(history, estimate, slots) is not None
+    at_ceiling = _stands_at(slots or max(point.running for point in history.points), history, estimate)
 
     if history.flow(_SECONDS).preemptions:
         return "kv"
@@ -45,14 +45,13 @@ def binding(history: History, estimate: Estimate, now: Reading, slots: float | N
     return "kv" if usage > (running / slots if slots else 0.5) else "slots"
 
 
-def ceiling(history: History, estimate: Estimate, slots: float | None = None) -> float | None:
-    """The count at which running requests have stood flat while others waited, if there is one."""
-    top = slots or max(point.running for point in history.points)
-    # The gauge is read after finished requests have left and before their places are taken.
-    leaving = 2 * top / estimate.shape.output if estimate.shape and estimate.shape.output else 0
-    points = _queued(history)
-    flat = sum(point.running >= top - max(leaving, min(top / 4, 1)) for point in points) >= 0.7 * len(points)
-    return top if flat and top else None
+def is_slot_limit(peak: float, history: History, estimate: Estimate) -> bool:
+    """Whether requests have more than once been kept out at the highest count ever run, for no other reason."""
+    pool_share = (estimate.shape and estimate.shape.pool_share) or history.now.usage / max(history.now.running, 1)
+    if (estimate.prefill_share or 0) >= _NEARLY_ALL or peak * pool_share > _MOSTLY_FULL:
+        return False
+    kept_out = sum(point.fresh and point.running + point.waiting > peak for point in history.points)
+    return kept_out >= 2 and _stands_at(peak, history, estimate)
 
 
 def first_to_bind(estimate: Estimate) -> Cause | None:
@@ -68,6 +67,15 @@ def _queued(history: History) -> list[Point]:
     points = history.recent(_SECONDS)
     longest = max(point.waiting for point in points)
     return [point for point in points if point.waiting >= longest / 5] if longest else [history.now]
+
+
+def _stands_at(top: float, history: History, estimate: Estimate) -> bool:
+    """Whether running requests have stood flat at this count while others waited."""
+    # The gauge is read after finished requests have left and before their places are taken.
+    leaving = 2 * top / estimate.shape.output if estimate.shape and estimate.shape.output else 0
+    points = _queued(history)
+    flat = sum(point.running >= top - max(leaving, min(top / 4, 1)) for point in points)
+    return top > 0 and flat >= 0.7 * len(points)
 
 
 def _pool_is_filling(history: History) -> bool:

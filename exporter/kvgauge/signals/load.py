@@ -87,12 +87,12 @@ class Load:
         flow, self._unreported = self._unreported, Flow()
         at_limit = self._queue.at_limit and flow.progress
         self._capacity.add(flow, at_limit=at_limit)
+        capacity = self._capacity
+        if now.waiting and not (slots or capacity.learned_slots):
+            estimate = capacity.estimate(now.capacity_tokens, slots)
+            capacity.peak_is_limit = cause.is_slot_limit(capacity.peak, history, estimate)
         if at_limit:
-            estimate = self._capacity.estimate(now.capacity_tokens, slots)
-            if not slots and cause.binding(history, estimate, now, slots) == "slots":
-                self._capacity.learned_slots = cause.ceiling(history, estimate)
-                estimate = self._capacity.estimate(now.capacity_tokens, slots)
-            self._capacity.add_at_limit(flow, estimate.batch)
+            capacity.add_at_limit(flow, capacity.estimate(now.capacity_tokens, slots).batch)
 
 
 def _first_tokens_late(
