@@ -4,9 +4,10 @@ import argparse
 import importlib
 import os
 import sys
+from typing import NoReturn
 
 from kvgauge import __version__
-from kvgauge.errors import UsageError, UserError
+from kvgauge.errors import UsageError, UserError, without_secrets
 
 COMMANDS = {
     "serve": "run the sidecar beside an engine",
@@ -19,13 +20,16 @@ COMMANDS = {
 }
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(without_secrets(message))
+
+
 def main(argv: list[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     # httpx would load its own command line, and with it click, rich and pygments: 8 MiB that the sidecar never uses.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
-    parser = argparse.ArgumentParser(
-        prog="kvgauge", description="Headroom, hit rate and saturation for LLM inference engines."
-    )
+    parser = _Parser(prog="kvgauge", description="Headroom, hit rate and saturation for LLM inference engines.")
     parser.add_argument("--version", action="version", version=f"kvgauge {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
@@ -42,7 +46,7 @@ def main(argv: list[str] | None = None) -> int:
         # The reader left, as `head` does. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (UserError, OSError) as error:
-        print(f"kvgauge: {_describe(error)}", file=sys.stderr)
+        print(f"kvgauge: {without_secrets(_describe(error))}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:
         return 130

@@ -1,13 +1,28 @@
 """Sizes past which input is refused. Each is well above what real engines and people bring."""
 
+import sys
+
 MIB = 2**20
 
 PAGE_BYTES = 32 * MIB  # 64 ranks of vLLM make about 3.5 MiB
+PAGE_LINES = 500_000  # 64 ranks make about 30,000
 SERIES_READ = 100_000  # series that an adapter reads from one page; 64 ranks make about 6,000
+LABELS_READ = 500_000  # on all those series together; 64 ranks make about 20,000
 RANKS = 1024  # models times ranks on one page
 SERIES_CHARACTERS = 16_384  # one name with all its labels; vLLM's cache settings take about 1,500
 LABEL_CHARACTERS = 512  # a label that kvgauge exports, such as the model's name
 SIDE_BYTES = 4 * MIB  # an answer from a side endpoint
 SETTINGS_BYTES = MIB
+SETTING_CHARACTERS = 16_384  # one value in that file
 RECORD_BYTES = 2 * PAGE_BYTES  # one line of a recording; the recording itself is streamed and has no limit
 ENGINES = 256  # engine URLs of one sidecar
+CONNECTIONS = 128  # open to scrapers at once; one more closes the oldest
+
+
+def exceeds(text: str, limit: int) -> bool:
+    """By its size in memory: one emoji makes Python take four bytes for every character."""
+    return sys.getsizeof(text) - sys.getsizeof("") > limit
+
+
+def too_large(limit: int) -> str:
+    return f"the page is larger than {limit // MIB} MiB"

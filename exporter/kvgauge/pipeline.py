@@ -1,5 +1,6 @@
 """Scrapes in, assessments out. Live or replayed, every page takes this one way, with no I/O and no clock."""
 
+import threading
 from dataclasses import replace
 from typing import get_args
 
@@ -28,6 +29,7 @@ class Monitor:
         self.settings = settings
         self.adapter: Adapter | None = None
         self.starts = 0  # how many starts of an engine it has seen
+        self._turn = threading.Lock()  # a large page is read, and any page repaired, on another thread
         self._parser = Parser(settings.metric_names)
         self._polls: dict[Outcome, int] = dict.fromkeys(get_args(Outcome), 0)
         self._facts = Facts()
@@ -38,22 +40,24 @@ class Monitor:
         self.assessment = Assessment(target=target, problem="no page yet", polls=dict(self._polls))
 
     def observe(self, scrape: Scrape) -> Assessment:
-        self._facts = scrape.facts or self._facts
-        if scrape.failure or scrape.status != 200:
-            return self._fail(scrape, *_failure(scrape))
-        try:
-            return self._assess(scrape)
-        except PageError as error:
-            return self._fail(scrape, "bad_page", str(error))
+        with self._turn:
+            self._facts = scrape.facts or self._facts
+            if scrape.failure or scrape.status != 200:
+                return self._fail(scrape, *_failure(scrape))
+            try:
+                return self._assess(scrape)
+            except PageError as error:
+                return self._fail(scrape, "bad_page", str(error))
 
     def repaired_page(self) -> str | None:
         """The engine's own page with its quirks repaired, while the engine is up."""
-        return self.adapter.repaired_page(self._page) if self.adapter and self._page else None
+        with self._turn:
+            return self.adapter.repaired_page(self._page) if self.adapter and self._page else None
 
     def _assess(self, scrape: Scrape) -> Assessment:
         text = scrape.body or ""
-        if len(text) > limits.PAGE_BYTES:
-            raise PageError(f"the page is larger than {limits.PAGE_BYTES // limits.MIB} MiB")
+        if limits.exceeds(text, limits.PAGE_BYTES):
+            raise PageError(limits.too_large(limits.PAGE_BYTES))
         page = Page(text, self._parser)
         kind = recognise(page, self._facts)
         born = page.total("process_start_time_seconds")
@@ -68,8 +72,8 @@ class Monitor:
             readings, quirks = self._read(adapter, page)
 
         self._page, self._born, self._last_page_at = page, born, scrape.t + scrape.took
-        self._polls["ok"] += 1
         ranks = self._server.assess(self._last_page_at, readings)
+        self._polls["ok"] += 1
         self.assessment = Assessment(
             target=self.assessment.target,
             t=scrape.t,

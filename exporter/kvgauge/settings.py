@@ -5,7 +5,7 @@ import difflib
 import os
 import re
 import typing
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
@@ -19,6 +19,7 @@ from kvgauge.reading import Role
 
 Count = Annotated[int, Meta(gt=0, le=10**12)]
 MetricName = Annotated[str, Meta(pattern=r"^[a-zA-Z_:][a-zA-Z0-9_:]*$")]
+FileName = Annotated[str, Meta(pattern=r"^[^\x00]*$")]
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
@@ -36,8 +37,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         Annotated[float, Meta(gt=0, le=3600)] | None,
         Meta(description="seconds of queueing that count as saturation (default: 1.5, or four prefills if longer)"),
     ] = None
-    token_file: Annotated[str | None, Meta(description="file with the engine's bearer token")] = None
-    ca_file: Annotated[str | None, Meta(description="PEM file of a private certificate authority")] = None
+    token_file: Annotated[FileName | None, Meta(description="file with the engine's bearer token")] = None
+    ca_file: Annotated[FileName | None, Meta(description="PEM file of a private certificate authority")] = None
     role: Annotated[Role | None, Meta(description="unified, prefill or decode (default: detected)")] = None
     max_concurrency: Annotated[
         Count | None, Meta(description="the engine's limit on running requests, per rank (default: read or learned)")
@@ -115,7 +116,7 @@ def read_file(path: Path) -> dict[str, Any]:
 
 
 def seconds(text: str) -> float:
-    match = re.fullmatch(r"(\d*\.?\d+) *(ms|s|m|h)?", text.strip().lower())
+    match = re.fullmatch(r"(\d{1,12}(?:\.\d+)?|\.\d+) *(ms|s|m|h)?", text.strip().lower())
     if match is None or not float(match[1]):
         raise argparse.ArgumentTypeError(f"{text!r} is not a length of time, such as 30, 500ms or 2m")
     return float(match[1]) * _SECONDS[match[2] or "s"]
@@ -126,6 +127,8 @@ def normal_url(text: str) -> str:
     url = text.strip() if "://" in text else f"http://{text.strip()}"
     try:
         parts = urlsplit(url)
+        if "@" in parts.path + parts.query + parts.fragment:  # else the user's name would be taken for the host
+            raise UserError("in a URL's password, write / ? # as %2F %3F %23; in its path or query, write @ as %40")
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and not re.search(r"\s", url):
             return url
     except ValueError:
@@ -133,7 +136,7 @@ def normal_url(text: str) -> str:
     raise UserError("expected a URL such as http://127.0.0.1:8000")
 
 
-def _yaml_entries(path: Path) -> list[tuple[object, object, int]]:
+def _yaml_entries(path: Path) -> Iterator[tuple[object, object, int]]:
     """The file's keys with their values and lines. A plain load would let a repeated key win in silence."""
     import yaml  # most sidecars have no settings file
 
@@ -145,16 +148,29 @@ def _yaml_entries(path: Path) -> list[tuple[object, object, int]]:
         loader = yaml.SafeLoader(data)
         root = loader.get_single_node()
         if root is None or root.tag.endswith(":null"):
-            return []
+            return
         if not isinstance(root, yaml.MappingNode):
             raise UserError(f"{path}: expected lines of the form `setting: value`")
-        return [(key.value, loader.construct_document(value), key.start_mark.line + 1) for key, value in root.value]
+        for key, value in root.value:
+            if not _is_flat(key, 0) or not _is_flat(value, 1):
+                raise UserError(f"{path}, line {key.start_mark.line + 1}: no setting is as long or as nested as this")
+            yield key.value, loader.construct_document(value), key.start_mark.line + 1
     except yaml.MarkedYAMLError as error:
         # Not the whole message: it quotes the line, which may hold a password.
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise UserError(f"{path}{line}: not valid YAML: {error.problem}") from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise UserError(f"{path}: not valid YAML: {str(error).splitlines()[0]}") from None
+    except (LookupError, AttributeError, TypeError, ArithmeticError):  # PyYAML trusts a tag such as !!bool
+        raise UserError(f"{path}: not valid YAML: a value is not of the type that its tag names") from None
+
+
+def _is_flat(node: Any, depth: int) -> bool:
+    """With aliases, a few nested lines could stand for more data than there is memory."""
+    if isinstance(node.value, str):
+        return len(node.value) <= limits.SETTING_CHARACTERS
+    parts = [part for pair in node.value for part in pair] if node.id == "mapping" else node.value
+    return depth > 0 and all(_is_flat(part, depth - 1) for part in parts)
 
 
 def _convert(name: str, value: Any, place: str) -> Any:
@@ -171,7 +187,7 @@ def _convert(name: str, value: Any, place: str) -> Any:
             return tuple(dict.fromkeys(map(normal_url, value)))
         if name == "listen":
             _ = Settings(listen=value).address
-    except (msgspec.ValidationError, UserError, argparse.ArgumentTypeError) as error:
+    except (msgspec.ValidationError, UnicodeError, UserError, argparse.ArgumentTypeError) as error:
         raise UserError(f"{place}: {error}") from None
     return value
 

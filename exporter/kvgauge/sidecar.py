@@ -2,16 +2,20 @@
 
 import asyncio
 import logging
+import os
+import select
 import signal
+import sys
 from collections import Counter
 from collections.abc import AsyncIterator, Coroutine, Sequence
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager, closing, suppress
 from typing import Any
 
 import uvloop
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
+from kvgauge import limits
 from kvgauge.errors import UserError
 from kvgauge.outputs.changes import ChangeLog
 from kvgauge.outputs.routes import Routes
@@ -42,17 +46,41 @@ async def listening(routes: Routes, settings: Settings) -> AsyncIterator[str]:
     host, port = settings.address
     # A scraper's broken request is its own problem, and would otherwise be logged with a traceback each time.
     logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
-    runner = web.AppRunner(routes.application(), access_log=None, shutdown_timeout=0.2)
+    runner = web.AppRunner(routes.application(), access_log=None, shutdown_timeout=0.2, auto_decompress=False)
     await runner.setup()
+
+    def accept() -> asyncio.Protocol:
+        """Idle and slow scrapers must not use up the file descriptors. A live one simply connects again."""
+        assert runner.server is not None
+        for oldest in runner.server.connections[: 1 - limits.CONNECTIONS]:
+            if oldest.transport:
+                oldest.transport.abort()
+        return runner.server()
+
     try:
         try:
-            await web.TCPSite(runner, host or None, port).start()
-        except OSError as error:
-            raise UserError(f"cannot listen on {settings.listen}: {error.strerror}") from None
-        host, port = runner.addresses[0][:2]
-        yield f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+            server = await asyncio.get_running_loop().create_server(accept, host or None, port)
+        except (OSError, ValueError) as error:
+            raise UserError(f"cannot listen on {settings.listen}: {getattr(error, 'strerror', error)}") from None
+        with closing(server):
+            host, port = server.sockets[0].getsockname()[:2]
+            yield f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     finally:
         await runner.cleanup()
+
+
+def run_sidecar(settings: Settings) -> None:
+    """Serves until SIGTERM or SIGINT, and then ends the process."""
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s", force=True)
+    logging.root.handlers[0].addFilter(_log_has_room)
+
+    async def until_cancelled() -> None:
+        with suppress(asyncio.CancelledError):
+            await serve(settings)
+        # A usual exit waits for threads, and one may be held by a name server or a huge page. Nothing is left to save.
+        os._exit(0)
+
+    run_until_signal(until_cancelled())
 
 
 async def serve(settings: Settings) -> None:
@@ -83,6 +111,11 @@ def _targets(engines: Sequence[LiveEngine]) -> list[str]:
     return targets
 
 
+def _log_has_room(_: logging.LogRecord) -> bool:
+    """A write to a full pipe would stop the whole process until its reader came back."""
+    return sys.stderr is not None and bool(select.select([], [sys.stderr], [], 0)[1])
+
+
 def _is_our_fault(record: logging.LogRecord) -> bool:
     error = record.exc_info[1] if record.exc_info else None
-    return not isinstance(error, (HttpProcessingError, ConnectionError))
+    return not isinstance(error, (HttpProcessingError, ConnectionError, web.RequestPayloadError))

@@ -99,11 +99,11 @@ class Sidecar:
 
 
 @contextmanager
-def sidecar(*arguments, env=None, command="serve"):
+def sidecar(*arguments, env=None, command="serve", launcher=(KVGAUGE,)):
     port = free_port()
     with tempfile.TemporaryDirectory() as scratch, Path(scratch, "log").open("w") as log:
         process = subprocess.Popen(
-            [KVGAUGE, command, "--listen", f"127.0.0.1:{port}", *map(str, arguments)],
+            [*launcher, command, "--listen", f"127.0.0.1:{port}", *map(str, arguments)],
             stdout=log,
             stderr=log,
             env=os.environ | (env or {}),

@@ -1,5 +1,4 @@
 import argparse
-import logging
 
 from kvgauge import settings
 
@@ -10,7 +9,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from kvgauge.sidecar import run_until_signal, serve
+    from kvgauge.sidecar import run_sidecar
 
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s", force=True)
-    run_until_signal(serve(settings.load(options)))
+    run_sidecar(settings.load(options))

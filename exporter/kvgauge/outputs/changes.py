@@ -1,38 +1,53 @@
 """The log: one line when an engine's state changes, and none while it holds."""
 
 import logging
+import re
 
 from kvgauge.assessment import Assessment
 
 log = logging.getLogger(__name__)
 
-_MOST_REMEMBERED = 64
+# An engine that flaps gets this many lines at once, and from then on one a minute.
+_BURST = 20
+_SECONDS_PER_LINE = 60
+_QUOTATION = re.compile(r""": ['"].*""", re.DOTALL)
 
 
 class ChangeLog:
     def __init__(self) -> None:
-        self._state = ""
-        self._told: set[str] = set()  # problems and repairs since the engine last came or went
+        self._told: set[str] = set()  # the state while the engine is up; each cause while it is down
+        self._quirks: set[str] = set()
+        self._was_up = False
+        self._state, self._untold = "", 0
+        self._allowance, self._t = float(_BURST), 0.0
 
     def note(self, assessment: Assessment) -> None:
+        self._allowance = min(self._allowance + (assessment.t - self._t) / _SECONDS_PER_LINE, _BURST)
+        self._t = assessment.t
         if not assessment.up:
-            if self._state:
-                self._state, self._told = "", set()
-            self._once(logging.WARNING, assessment, f"engine down: {assessment.problem}")
+            self._tell(logging.WARNING, assessment, f"engine down: {assessment.problem}")
             return
-        state = f"reading {assessment.engine} {assessment.version}".strip() + _trouble(assessment)
-        if state != self._state:
-            if not self._state:
-                self._told = set()
-            self._state = state
-            _write(logging.INFO, assessment, state)
+        self._tell(
+            logging.INFO, assessment, f"reading {assessment.engine} {assessment.version}".strip() + _trouble(assessment)
+        )
         for quirk in assessment.quirks:
-            self._once(logging.INFO, assessment, f"quirk {quirk.name}: {quirk.repair}")
+            if quirk.name not in self._quirks:
+                self._quirks.add(quirk.name)
+                _write(logging.INFO, assessment, f"quirk {quirk.name}: {quirk.repair}")
 
-    def _once(self, level: int, assessment: Assessment, message: str) -> None:
-        if message not in self._told and len(self._told) < _MOST_REMEMBERED:
-            self._told.add(message)
-            _write(level, assessment, message)
+    def _tell(self, level: int, assessment: Assessment, message: str) -> None:
+        state = _QUOTATION.sub("", message)  # a line quoted from the page can differ at every poll
+        changed, self._state = state != self._state, state
+        if state in self._told:
+            return
+        if self._allowance < 1:
+            self._untold += changed
+            return
+        if assessment.up or self._was_up:
+            self._told.clear()
+        self._told.add(state)
+        _write(level, assessment, message + (" (it flaps; not every change is logged)" if self._untold > 1 else ""))
+        self._was_up, self._untold, self._allowance = assessment.up, 0, self._allowance - 1
 
 
 def _trouble(assessment: Assessment) -> str:

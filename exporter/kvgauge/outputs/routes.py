@@ -1,5 +1,6 @@
 """The sidecar's HTTP routes. Each answers from the last assessment, and none waits for an engine."""
 
+import asyncio
 from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 
@@ -7,6 +8,7 @@ from aiohttp import web
 from prometheus_client.exposition import choose_encoder
 
 from kvgauge.assessment import Assessment
+from kvgauge.errors import PageError
 from kvgauge.outputs.exposition import OPENMETRICS, TEXT, Exposition, Format
 from kvgauge.outputs.status.trends import Trend
 from kvgauge.pipeline import Monitor
@@ -17,11 +19,13 @@ class Routes:
         self._monitors = monitors
         self._exposition = Exposition()
         self._rendered: dict[Hashable, bytes] = {}
+        self._repairs: dict[str, asyncio.Future[bytes | str]] = {}
         self._trends = {monitor.assessment.target: Trend() for monitor in monitors}
 
     def changed(self, assessment: Assessment) -> None:
         """A poll has ended. Pages are rendered again when they are next asked for, not before."""
         self._rendered.clear()
+        self._repairs.pop(assessment.target, None)
         self._trends[assessment.target].add(assessment)
 
     def application(self) -> web.Application:
@@ -61,7 +65,13 @@ class Routes:
             return web.Response(status=400, text=f"add ?target= with one of: {', '.join(monitors)}\n")
         if not monitor.assessment.up:
             return _down(monitor.assessment)
-        return self._answer(monitor, TEXT, lambda: monitor.repaired_page() or "")
+        target = monitor.assessment.target
+        if target not in self._repairs:  # on a thread, since the page can be large
+            self._repairs[target] = asyncio.get_running_loop().run_in_executor(None, _repaired, monitor)
+        page = await asyncio.shield(self._repairs[target])
+        if isinstance(page, str):
+            return web.Response(status=503, text=f"{target}: {page}\n")
+        return web.Response(body=page, headers={"Content-Type": TEXT.content_type})
 
     async def _health(self, request: web.Request) -> web.Response:
         return web.Response(text="ok\n")
@@ -76,6 +86,15 @@ class Routes:
         if key not in self._rendered:
             self._rendered[key] = render().encode()
         return self._rendered[key]
+
+
+def _repaired(monitor: Monitor) -> bytes | str:
+    """The page, or the reason why there is none."""
+    try:
+        page = monitor.repaired_page()
+    except PageError as error:  # in a family that only the repair reads
+        return str(error)
+    return str(monitor.assessment.problem) if page is None else page.encode()
 
 
 def _down(assessment: Assessment) -> web.Response:

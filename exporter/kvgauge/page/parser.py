@@ -15,7 +15,9 @@ from kvgauge.errors import PageError
 
 # Neighbouring lines with one name.
 _RUN = re.compile(r"^[ \t]*+([a-zA-Z_:][\w:]*+)[{ \t].*+(?:\n\1[{ \t].*+)*+", re.MULTILINE | re.ASCII)
-_EXEMPLAR = re.compile(r' # \{(?:\w+="[^"]*",?)*\} \S+(?: \S+)?$')
+_EXEMPLAR = re.compile(r' # \{(?:\w++="[^"]{0,128}+",?){0,32}+\} \S++(?: \S++)?$')
+# prometheus-client lets much pass, as {rank=} or {a=b}, and a misread line would count as one more model or rank.
+_HEAD = re.compile(r'[\w:]++\s*+(?:\{\s*+(?:(?:\w++|"[^"]*+")\s*+=\s*+"(?:[^"\\]++|\\.)*+"\s*+(?:,\s*+|(?=\})))*+\})?')
 _HISTOGRAM_PARTS = ("", "_bucket", "_sum", "_count")
 
 Labels = Mapping[str, str]
@@ -36,11 +38,15 @@ class Parser:
         }
         self._series: dict[str, _Series] = {}
         self._earlier_series: dict[str, _Series] = {}
+        self._lines = self._labels = 0  # read from this page
 
     def split(self, text: str) -> dict[str, list[str]]:
         """The page's lines by sample name."""
         # Only the last page's series are remembered, so labels that churn cannot pile up.
         self._earlier_series, self._series = self._series, {}
+        self._lines = self._labels = 0
+        if len(text) > limits.PAGE_LINES and text.count("\n") > limits.PAGE_LINES:
+            raise PageError(f"the page has more than {limits.PAGE_LINES:,} lines")
         runs: dict[str, list[str]] = {}
         for run in _RUN.finditer(text):
             runs.setdefault(run[1], []).append(run[0])
@@ -54,8 +60,12 @@ class Parser:
         """One family's samples. A value that cannot be read, or is given twice over, becomes NaN."""
         found: dict[object, Sample] = {}
         text = "\n".join(runs)
-        if len(self._series) + text.count("\n") > limits.SERIES_READ:
+        self._lines += text.count("\n") + 1
+        self._labels += text.count("=")
+        if self._lines > limits.SERIES_READ:
             raise PageError(f"the engine's families have more than {limits.SERIES_READ:,} series")
+        if self._labels > limits.LABELS_READ:
+            raise PageError(f"the engine's families have more than {limits.LABELS_READ:,} labels")
         for line in text.split("\n"):
             head, _, tail = line.rpartition(" ")
             if series := self._earlier_series.get(head) or self._series.get(head):
@@ -78,7 +88,7 @@ class Parser:
         series = self._earlier_series.get(head) or self._series.get(head)
         if series is None:
             try:
-                (family,) = text_string_to_metric_families(f"{head} 0")
+                (family,) = text_string_to_metric_families(f"{head} 0") if _HEAD.fullmatch(head) else ()
                 labels = family.samples[0].labels
             except (ValueError, IndexError):
                 raise PageError(f"a line that kvgauge needs is malformed: {line[:80]!r}") from None

@@ -22,12 +22,14 @@ _HEADERS = {
     "User-Agent": f"kvgauge/{__version__}",
 }
 _REDIRECTS = 3
+_BROKEN = "the connection broke before the page was whole"
 
 
 class FetchError(Exception):
-    def __init__(self, outcome: Outcome, problem: str, status: int = 0) -> None:
+    def __init__(self, outcome: Outcome, problem: str, status: int = 0, *, refused: bool = False) -> None:
         super().__init__(problem)
         self.outcome, self.status = outcome, status
+        self.refused = refused  # no connection could be made, so the engine's process is gone
 
 
 class Answer(NamedTuple):
@@ -41,11 +43,12 @@ class Client:
     def __init__(self, url: str, settings: Settings) -> None:
         try:
             given = httpx.URL(url)
-        except httpx.InvalidURL:
+            self.url = given.copy_with(userinfo=b"", fragment=None)
+            host = self.url.host
+        except (httpx.InvalidURL, UnicodeError):
             raise UserError("the engine's URL is not valid") from None
-        self.url = given.copy_with(userinfo=b"", fragment=None)
         self.port = self.url.port or (443 if self.url.scheme == "https" else 80)
-        self.target = f"[{self.url.host}]:{self.port}" if ":" in self.url.host else f"{self.url.host}:{self.port}"
+        self.target = f"[{host}]:{self.port}" if ":" in host else f"{host}:{self.port}"
         self._settings = settings
         self._password = httpx.BasicAuth(given.username, given.password) if given.userinfo else None
         self._requests: dict[httpx.URL, httpx.Request] = {}
@@ -71,21 +74,17 @@ class Client:
         await self._transport.aclose()
 
     async def _get(self, url: httpx.URL, limit: int) -> Answer:
-        body = bytearray()
         try:
             response = await self._transport.handle_async_request(self._request(url))
             try:
-                if response.headers.get("Content-Encoding", "identity").lower() != "identity":
-                    raise FetchError("bad_page", "the page is compressed, although a plain one was asked for")
-                async for chunk in response.aiter_raw():
-                    body += chunk
-                    if len(body) > limit:
-                        raise FetchError("bad_page", f"the page is larger than {limit // limits.MIB} MiB")
+                text = await _text(response, limit)
             finally:
                 await response.aclose()
-        except (httpx.HTTPError, aiohttp.ClientError, OSError) as error:
-            raise FetchError("unreachable", self._describe(error.__cause__ or error)) from None
-        return Answer(url, response.status_code, response.headers, body.decode("utf-8-sig", "replace"))
+        except httpx.HTTPError as error:
+            raise self._unreachable(error.__cause__ or error) from None
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
+            raise self._unreachable(error) from None
+        return Answer(url, response.status_code, response.headers, text)
 
     def _request(self, url: httpx.URL) -> httpx.Request:
         if url not in self._requests:
@@ -104,28 +103,50 @@ class Client:
             to = self.url.copy_with(path="/", scheme="")
         if (to.scheme, to.netloc, to.path.rstrip("/")) != (url.scheme, url.netloc, url.path.rstrip("/")):
             raise FetchError("http_error", "the engine redirects elsewhere; give the page's own URL", answer.status)
-        return url.copy_with(path=to.path)
+        path, mark, query = url.raw_path.partition(b"?")
+        return url.copy_with(raw_path=path.rstrip(b"/") + (b"/" if to.path.endswith("/") else b"") + mark + query)
 
     def _reload_token(self) -> None:
         try:
             self._token = bearer_token(self._settings)
-        except (UserError, OSError):
+        except UserError:
             return  # caught in mid-rotation; the 401 is reported all the same
         self._requests.clear()
 
-    def _describe(self, error: BaseException) -> str:
+    def _unreachable(self, error: BaseException) -> FetchError:
         """In words of our own: a library's message can quote the URL or the engine's bytes."""
         if isinstance(error, aiohttp.ClientConnectorCertificateError):
-            return "the engine's certificate is not trusted for this host: set ca_file"
-        if isinstance(error, aiohttp.ClientSSLError):
-            return "the TLS handshake failed: should the URL begin with http://?"
-        if isinstance(error, aiohttp.ClientConnectorDNSError):
-            return f"the host {self.url.host} is not known"
-        if isinstance(error, aiohttp.ClientConnectorError):
-            return f"nothing listens on port {self.port}"
-        if isinstance(error, aiohttp.ClientResponseError):
-            return f"what listens on port {self.port} does not speak HTTP"
-        return "the connection broke before the page was whole"
+            problem = "the engine's certificate is not trusted for this host: set ca_file"
+        elif isinstance(error, aiohttp.ClientSSLError):
+            problem = "the TLS handshake failed: should the URL begin with http://?"
+        elif isinstance(error, aiohttp.ClientConnectorDNSError):
+            problem = f"the host {self.url.host} is not known"
+        elif isinstance(error, aiohttp.ClientConnectorError):
+            return FetchError("unreachable", f"nothing listens on port {self.port}", refused=True)
+        elif isinstance(error, aiohttp.ClientResponseError):
+            problem = f"what listens on port {self.port} does not speak HTTP"
+        else:
+            problem = _BROKEN
+        return FetchError("unreachable", problem)
+
+
+async def _text(response: httpx.Response, limit: int) -> str:
+    headers, body = response.headers, bytearray()
+    if headers.get("Content-Encoding", "identity").lower() != "identity":
+        raise FetchError("bad_page", "the page is compressed, although a plain one was asked for")
+    announced = int(headers.get("Content-Length", 0))
+    async for chunk in response.aiter_raw():
+        body += chunk
+        if max(len(body), announced) > limit:
+            raise FetchError("bad_page", limits.too_large(limit))
+    # Where only the connection's end marks the page's, 0.85 cut to 0.8 would pass for the truth. JSON shows a cut.
+    unframed = response.status_code == 200 and not announced and "Transfer-Encoding" not in headers
+    if unframed and body and not body.endswith(b"\n") and not body.startswith((b"{", b"[", b'"', b"<")):
+        raise FetchError("unreachable", _BROKEN)
+    text = body.decode("utf-8-sig", "replace")
+    if limits.exceeds(text, limit):
+        raise FetchError("bad_page", limits.too_large(limit))
+    return text
 
 
 def _trust(url: httpx.URL, settings: Settings) -> ssl.SSLContext:

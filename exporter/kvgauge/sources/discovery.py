@@ -23,6 +23,7 @@ from kvgauge.scrape import Facts
 from kvgauge.settings import Settings
 from kvgauge.sources import refusals
 from kvgauge.sources.client import Answer, Client, FetchError
+from kvgauge.sources.effort import aside_if_large
 from kvgauge.sources.site import Site, json_of
 
 _TRTLLM_PAGE, _NIM_PAGE = "/prometheus/metrics", "/v1/metrics"
@@ -130,6 +131,9 @@ class Discovery:
                 facts = Facts(engine=TrtllmServe.engine)
             else:
                 facts = Tgi.facts({INFO: await self._site.side(INFO)})
+        return await aside_if_large(answer.text, lambda: self._recognise(answer, facts))
+
+    def _recognise(self, answer: Answer, facts: Facts) -> Found:
         try:
             page = Page(answer.text, Parser(self._settings.metric_names))
             adapter = recognise(page, facts)

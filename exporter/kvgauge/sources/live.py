@@ -79,7 +79,7 @@ class LiveEngine:
     def _after(self, error: FetchError) -> FetchError:
         """Whatever answers next may be another engine, so its page is sought anew."""
         self._found = None
-        if not refusals.is_refused(error):
+        if not error.refused:
             if self._engine is None and self._failed_searches % _RAREST_SEARCH == _RAREST_SEARCH - 1:
                 self._site.forget()  # behind a proxy, a restart shows no refusal
             return error

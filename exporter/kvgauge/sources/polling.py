@@ -2,11 +2,16 @@
 
 import asyncio
 import logging
+import traceback
 from collections.abc import AsyncGenerator
+from functools import partial
+
+from msgspec.structs import replace
 
 from kvgauge.assessment import Assessment
 from kvgauge.pipeline import Monitor
 from kvgauge.scrape import PATIENCE_SECONDS, Scrape
+from kvgauge.sources.effort import aside_if_large
 from kvgauge.sources.live import LiveEngine
 
 log = logging.getLogger(__name__)
@@ -14,6 +19,7 @@ log = logging.getLogger(__name__)
 # An idle engine is polled this many times less often. Counters miss nothing meanwhile.
 _IDLE_SLOWDOWN = 3
 _IDLE_AFTER = 60.0
+_OUR_FAULT = "kvgauge failed on this engine's answer; please report it, with a recording"
 
 
 async def poll(engine: LiveEngine, monitor: Monitor) -> AsyncGenerator[tuple[Scrape, Assessment], None]:
@@ -21,14 +27,24 @@ async def poll(engine: LiveEngine, monitor: Monitor) -> AsyncGenerator[tuple[Scr
     clock = asyncio.get_running_loop().time
     start = last_page = last_work = clock()
     work: object = None
+    interval = 0.0
+    faults: set[type] = set()
     try:
         while True:
             began, starts = clock(), monitor.starts
-            waited = began - last_page if monitor.assessment.up else 0
-            # The margin lets a time-out land past the patience, so that no value outlives it.
-            patience = max(PATIENCE_SECONDS - waited, PATIENCE_SECONDS / 2) + 0.05
-            scrape = await engine.scrape(round(began - start, 3), patience)
-            assessment = _observe(monitor, scrape)
+            scrape = Scrape(round(began - start, 3), 0, "")
+            try:
+                waited = began - last_page if monitor.assessment.up else 0
+                scrape = await engine.scrape(scrape.t, patience(waited, interval))
+                scrape = await aside_if_large(scrape.body, partial(_observe, monitor, scrape))
+            except Exception as error:  # a fault of ours must not take the engine's pod down
+                _report(error, monitor.assessment.target, faults)
+                # Whatever they remembered may be the cause.
+                engine.forget()
+                monitor.adapter = None
+                scrape = replace(scrape, failure="bad_page", problem=_OUR_FAULT)
+                monitor.observe(scrape)
+            assessment = monitor.assessment
             if scrape.facts is None and (monitor.starts != starts or (scrape.status == 200 and not assessment.up)):
                 engine.forget()
             if not scrape.failure:
@@ -43,15 +59,27 @@ async def poll(engine: LiveEngine, monitor: Monitor) -> AsyncGenerator[tuple[Scr
         await engine.close()
 
 
-def _observe(monitor: Monitor, scrape: Scrape) -> Assessment:
-    try:
-        return monitor.observe(scrape)
-    except Exception:  # a fault of ours must not take the engine's pod down
-        problem = "kvgauge failed on this page; please report it, with a recording"
-        if monitor.assessment.problem != problem:
-            log.exception("%s: unexpected error", monitor.assessment.target)
-        monitor.adapter = None  # whatever it remembered may be the cause
-        return monitor.observe(Scrape(scrape.t, scrape.status, "", failure="bad_page", problem=problem))
+def patience(waited: float, interval: float) -> float:
+    """How long to wait for a page, `waited` seconds after the last one."""
+    # Where polls are further apart than the patience, it counts from the request.
+    left = max(PATIENCE_SECONDS - waited, 1) if interval < PATIENCE_SECONDS else PATIENCE_SECONDS
+    return left + 0.05  # the time-out must land past the patience, so that no value outlives it
+
+
+def _observe(monitor: Monitor, scrape: Scrape) -> Scrape:
+    """The scrape as it may be recorded: what is no page, as a proxy's error, can quote the request and its secrets."""
+    assessment = monitor.observe(scrape)
+    if assessment.up or scrape.failure:
+        return scrape
+    return replace(scrape, body="", failure="bad_page", problem=assessment.problem)
+
+
+def _report(error: Exception, target: str, known: set[type]) -> None:
+    """Once for each kind of error, and without its message, which could quote the URL."""
+    if type(error) not in known:
+        known.add(type(error))
+        place = "".join(traceback.format_tb(error.__traceback__, -8)).rstrip()
+        log.error("%s: unexpected %s at\n%s", target, type(error).__name__, place)
 
 
 def _interval(monitor: Monitor, *, idle: bool) -> float:

@@ -19,14 +19,10 @@ _SWITCHES = {
 }
 
 
-def is_refused(error: FetchError) -> bool:
-    return str(error).startswith("nothing listens")
-
-
 def with_port_hint(error: FetchError, port: int) -> FetchError:
     others = [(engine, usual) for engine, usual in _DEFAULT_PORTS.items() if usual != port]
     hints = [f"{others[0][0]}'s default is {others[0][1]}", *(f"{engine}'s {usual}" for engine, usual in others[1:])]
-    return FetchError(error.outcome, f"{error}; {', '.join(hints)}")
+    return FetchError(error.outcome, f"{error}; {', '.join(hints)}", refused=True)
 
 
 def no_page(owner: str | None) -> FetchError:

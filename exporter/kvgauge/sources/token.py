@@ -11,8 +11,12 @@ from kvgauge.settings import Settings
 
 def bearer_token(settings: Settings) -> str | None:
     if settings.token_file:
-        with Path(settings.token_file).open(encoding="utf-8-sig", errors="replace") as file:
-            place, token = settings.token_file, file.read(limits.SETTINGS_BYTES).strip()
+        try:
+            with Path(settings.token_file).open(encoding="utf-8-sig", errors="replace") as file:
+                place, token = "token_file", file.read(limits.SETTINGS_BYTES).strip()
+        except OSError as error:
+            # The name is not quoted: it may be the token itself, given by mistake.
+            raise UserError(f"token_file must name a file that holds the token: {error.strerror}") from None
     else:
         place, token = "KVGAUGE_TOKEN", os.environ.get("KVGAUGE_TOKEN", "").strip()
     token = re.sub(r"(?i)^bearer +", "", token)
