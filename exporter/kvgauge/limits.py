@@ -4,10 +4,10 @@ import sys
 
 MIB = 2**20
 
-PAGE_BYTES = 32 * MIB  # 64 ranks of vLLM make about 3.5 MiB
+PAGE_BYTES = 16 * MIB  # 64 ranks of vLLM make about 3.5 MiB
 PAGE_LINES = 500_000  # 64 ranks make about 30,000
-SERIES_READ = 100_000  # series that an adapter reads from one page; 64 ranks make about 6,000
-LABELS_READ = 500_000  # on all those series together; 64 ranks make about 20,000
+SERIES_READ = 50_000  # series that an adapter reads from one page; 64 ranks make about 6,000
+LABELS_READ = 250_000  # on all those series together; 64 ranks make about 20,000
 RANKS = 1024  # models times ranks on one page
 SERIES_CHARACTERS = 16_384  # one name with all its labels; vLLM's cache settings take about 1,500
 LABEL_CHARACTERS = 512  # a label that kvgauge exports, such as the model's name

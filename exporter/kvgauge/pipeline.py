@@ -97,7 +97,11 @@ class Monitor:
 
     def _read(self, adapter: Adapter, page: Page) -> tuple[list[Reading], set[Quirk]]:
         quirks: set[Quirk] = set()
-        return [checked(reading, quirks) for reading in adapter.read(page, self._facts, quirks)], quirks
+        readings = [checked(reading, quirks) for reading in adapter.read(page, self._facts, quirks)]
+        # Exported twice, one series would make Prometheus refuse every engine's values.
+        if len({(reading.model, reading.role, reading.rank) for reading in readings}) < len(readings):
+            raise PageError("two sets of series on the page stand for the same model and rank")
+        return readings, quirks
 
     def _fail(self, scrape: Scrape, outcome: Outcome, problem: str) -> Assessment:
         self._polls[outcome] += 1

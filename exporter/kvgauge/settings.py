@@ -17,6 +17,7 @@ from kvgauge import limits
 from kvgauge.errors import UsageError, UserError
 from kvgauge.reading import Role
 
+CachedBlocks = Literal["used", "free"]
 Count = Annotated[int, Meta(gt=0, le=10**12)]
 MetricName = Annotated[str, Meta(pattern=r"^[a-zA-Z_:][a-zA-Z0-9_:]*$")]
 FileName = Annotated[str, Meta(pattern=r"^[^\x00]*$")]
@@ -47,7 +48,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         Count | None, Meta(description="the KV pool's size per rank, where the engine does not tell")
     ] = None
     cached_blocks: Annotated[
-        Literal["used", "free"],
+        CachedBlocks,
         Meta(description="whether LMDeploy's usage gauge counts cached blocks as used or as free"),
     ] = "used"
     host_cache_bytes: Annotated[
@@ -67,6 +68,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
 _TYPES = typing.get_type_hints(Settings, include_extras=True)
 _DURATIONS = ("poll_interval", "window", "tolerated_delay")
+_CHOICES = {"role": typing.get_args(Role), "cached_blocks": typing.get_args(CachedBlocks)}
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 FLAGS = tuple(name for name in _TYPES if name != "metric_names")
 CONNECTION_FLAGS = ("token_file", "ca_file")
@@ -158,7 +160,8 @@ def _yaml_entries(path: Path) -> Iterator[tuple[object, object, int]]:
     except yaml.MarkedYAMLError as error:
         # Not the whole message: it quotes the line, which may hold a password.
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise UserError(f"{path}{line}: not valid YAML: {error.problem}") from None
+        odd = "; use plain spaces, not tabs or no-break spaces" if re.search(rb"\t|\xc2\xa0", data) else ""
+        raise UserError(f"{path}{line}: not valid YAML: {error.problem}{odd}") from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise UserError(f"{path}: not valid YAML: {str(error).splitlines()[0]}") from None
     except (LookupError, AttributeError, TypeError, ArithmeticError):  # PyYAML trusts a tag such as !!bool
@@ -177,7 +180,7 @@ def _convert(name: str, value: Any, place: str) -> Any:
     if isinstance(value, str):
         if name == "engine_url":
             value = value.replace(",", " ").split()
-        elif name in ("role", "cached_blocks"):
+        elif name in _CHOICES:
             value = value.lower()
     try:
         if name in _DURATIONS and isinstance(value, str):
@@ -188,7 +191,8 @@ def _convert(name: str, value: Any, place: str) -> Any:
         if name == "listen":
             _ = Settings(listen=value).address
     except (msgspec.ValidationError, UnicodeError, UserError, argparse.ArgumentTypeError) as error:
-        raise UserError(f"{place}: {error}") from None
+        choices = f"; expected one of {', '.join(_CHOICES[name])}" if name in _CHOICES else ""
+        raise UserError(f"{place}: {error}{choices}") from None
     return value
 
 

@@ -101,5 +101,9 @@ class Watch:
         return self.when(lambda page: _polls(page) >= start + polls)
 
 
+def failures(page):
+    return _polls(page) - page("polls_total", outcome="ok")
+
+
 def _polls(page):
     return sum(sample.value for sample in page.all("polls_total"))

@@ -1,6 +1,7 @@
 """One real process reads many engines. Each has a fault of its own, all at the same time, and one is healthy."""
 
 import itertools
+import time
 from contextlib import ExitStack
 from types import SimpleNamespace
 
@@ -17,6 +18,7 @@ from tests.faults.engines import (
     assert_well,
     bomb,
     endless,
+    failures,
     hang,
     lines_about,
     raw,
@@ -52,7 +54,7 @@ FAULTS = {
     "redirects in a loop": (redirect("/metrics"), "redirects in a loop"),
     "announces a gigabyte": (
         endless(OK + b"Content-Length: 1073741824\r\n\r\n", b"#" * 999, 0.1),
-        "larger than 32 MiB",
+        "larger than 16 MiB",
     ),
     "a compression bomb": (bomb(), "compressed"),
     "a model with an endless name": (PAGE.replace("birch", "b" * 600), "more than 512 characters"),
@@ -86,7 +88,7 @@ def test_a_fault_is_down_is_named_once_and_heals(pod, name):
     watch, cause = pod.watch(name), FAULTS[name][1]
     page = watch.when(lambda page: page("engine_up") == 0)
     if "in time" not in cause:
-        page = watch.when(lambda page: sum(s.value for s in page.all("polls_total") if s.labels["outcome"] != "ok") > 5)
+        page = watch.when(lambda page: failures(page) > 5)
     assert {sample.name for sample in page.samples} == WHILE_DOWN
     assert_well(pod.running)
 
@@ -103,7 +105,7 @@ def test_all_have_healed_and_the_healthy_engine_never_noticed(pod):
         pod.watch(name).engine.routes["/metrics"] = PAGE
     pod.running.when(lambda page: [sample.value for sample in page.all("requests_running")] == [40] * (len(FAULTS) + 2))
     watch = pod.watch("healthy")
-    assert [sample.labels["outcome"] for sample in watch.page().all("polls_total") if sample.value] == ["ok"]
+    assert failures(watch.page()) == 0
     assert not any("down" in line for line in lines_about(pod.running, watch.engine))
     assert ELSEWHERE.requests == []
 
@@ -160,6 +162,12 @@ def test_counters_that_run_backwards_make_no_ratio(pod):
     assert page("prompt_tokens_total") < r.State().after(10_000).prompts
 
 
+def test_a_slow_engine_stays_up(pod):
+    before = failures(shown(pod, PAGE))
+    pod.watch("odd").engine.routes["/metrics"] = lambda _: time.sleep(1.5) or PAGE.replace(" 40", " 41")
+    assert failures(pod.watch("odd").when(lambda page: page("requests_running") == 41)) == before
+
+
 def test_it_turns_into_another_engine(pod):
     assert shown(pod, r.vllm(r.State()))("engine_info", engine="vllm") == 1
     page = shown(pod, r.sglang(r.State(running=3)))
@@ -184,9 +192,6 @@ def test_a_kept_connection_that_the_engine_closes_is_no_failure(pod, moment):
         request.answer(200, PAGE)
         if moment == "as the next request comes":
             request.rfile.readline()
-
-    def failures(page):
-        return sum(sample.value for sample in page.all("polls_total") if sample.labels["outcome"] != "ok")
 
     before = failures(shown(pod, PAGE))
     shown(pod, answer)

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from kvgauge import limits
-from tests.faults.engines import OK, PAGE, Watch, assert_well, endless, lines_about, urls
+from tests.faults.engines import OK, PAGE, Watch, assert_well, endless, failures, lines_about, urls
 from tests.support.places import KVGAUGE, ROOT
 from tests.support.processes import StandIn, sidecar
 
@@ -24,14 +24,14 @@ def series(count, labels):
 
 
 PAGES = {
-    "larger than 32 MiB": lambda: endless(OK + b"\r\n", b"#" * limits.MIB),
-    "more than 500,000 lines": lambda: PAGE + "a 1\nb 1\n" * 4_000_000,
-    "more than 100,000 metric names": lambda: PAGE + "".join(f"a{number} 1\n" for number in range(200_000)),
-    "more than 100,000 series": lambda: series(200_000, 'pid="@"'),
-    "more than 500,000 labels": lambda: series(2000, ",".join(f'a{number}="@"' for number in range(1000))),
+    "larger than 16 MiB": lambda: endless(OK + b"\r\n", b"#" * limits.MIB),
+    "more than 500,000 lines": lambda: PAGE + "a 1\nb 1\n" * 2_000_000,
+    "more than 50,000 metric names": lambda: PAGE + "".join(f"a{number} 1\n" for number in range(200_000)),
+    "more than 50,000 series": lambda: series(200_000, 'pid="@"'),
+    "more than 250,000 labels": lambda: series(1000, ",".join(f'a{number}="@"' for number in range(1000))),
     "more than 1,024 models and ranks": lambda: series(2000, 'engine="@"'),
-    "longer than 16,384 characters": lambda: series(1, f'a="{"x" * 31 * limits.MIB}"'),
-    "page is larger": lambda: series(1, f'a="\U0001f600{"x" * 31 * limits.MIB}"'),  # four times that in memory
+    "longer than 16,384 characters": lambda: series(1, f'a="{"x" * 15 * limits.MIB}"'),
+    "page is larger": lambda: series(1, f'a="\U0001f600{"x" * 15 * limits.MIB}"'),  # four times that in memory
 }
 
 
@@ -55,16 +55,16 @@ def test_a_page_past_a_limit_is_refused_and_the_next_one_is_read(pod, cause):
     assert cause in lines_about(faulty.running, faulty.engine)[-1]
     faulty.engine.routes["/metrics"] = PAGE
     assert faulty.when(lambda page: page("engine_up"))("requests_running") == 40
-    assert [sample.labels["outcome"] for sample in healthy.page().all("polls_total") if sample.value] == ["ok"]
+    assert failures(healthy.page()) == 0
     assert_well(faulty.running)
 
 
 def test_a_page_just_within_the_size_limit_is_read_and_passed_on(pod):
     faulty, _ = pod
-    faulty.engine.routes["/metrics"] = PAGE.replace(" 40", " 41") + f'other{{a="{"x" * 100}"}} 1\n' * 290_000
+    faulty.engine.routes["/metrics"] = PAGE.replace(" 40", " 41") + f'other{{a="{"x" * 100}"}} 1\n' * 145_000
     faulty.when(lambda page: page("requests_running") == 41)
     answer = faulty.running.get("/metrics/engine", params={"target": f"127.0.0.1:{faulty.engine.port}"})
-    assert len(answer.content) > 30 * limits.MIB
+    assert len(answer.content) > 15 * limits.MIB
     faulty.engine.routes["/metrics"] = PAGE
     assert_well(faulty.running)
 
@@ -77,10 +77,10 @@ def laughs(form):
 @pytest.mark.parametrize(
     ("command", "content", "cause"),
     [
-        ("inspect", None, "larger than 32 MiB"),
-        ("replay", None, "longer than 64 MiB"),
+        ("inspect", None, "larger than 16 MiB"),
+        ("replay", None, "longer than 32 MiB"),
         ("check-config", None, "larger than 1 MiB"),
-        ("replay", lambda: gzip.compress(bytes(limits.MIB)) * 1024, "longer than 64 MiB"),
+        ("replay", lambda: gzip.compress(bytes(limits.MIB)) * 1024, "longer than 32 MiB"),
         ("check-config", lambda: f"? {laughs('[{}]')}\n: 1".encode(), "as nested as this"),
         ("check-config", lambda: f"metric_names: {laughs('{{<<: [{}]}}')}".encode(), "as nested as this"),
         ("check-config", lambda: b"window: " + b"1:" * 400_000 + b"1", "as long or"),

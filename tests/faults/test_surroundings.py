@@ -23,7 +23,7 @@ from kvgauge.settings import Settings
 from kvgauge.sources.live import LiveEngine
 from kvgauge.sources.polling import patience, poll
 from tests.engines import renderers as r
-from tests.faults.engines import PAGE, Watch, assert_well, urls
+from tests.faults.engines import PAGE, Watch, assert_well, failures, urls
 from tests.support.places import KVGAUGE, free_port
 from tests.support.processes import StandIn, eventually, sidecar
 
@@ -63,8 +63,7 @@ def test_scrapers_that_pile_up_shut_out_neither_others_nor_the_engine(watch, sen
             connections.enter_context(socket.create_connection(("127.0.0.1", running.port))).sendall(sent)
             if count % 50 == 0:  # lets it catch up, or the kernel would make the next ones wait
                 eventually(lambda: running.get("/healthz"))
-        page = watch.after(2)
-        assert [sample.labels["outcome"] for sample in page.all("polls_total") if sample.value] == ["ok"]
+        assert failures(watch.after(2)) == 0
         assert psutil.Process(running.process.pid).num_fds() < limits.CONNECTIONS + 30
         assert_well(running)
 

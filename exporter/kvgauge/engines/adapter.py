@@ -5,6 +5,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from kvgauge import limits
 from kvgauge.page.page import Page
 from kvgauge.reading import Reading
 from kvgauge.scrape import Facts
@@ -32,7 +33,7 @@ class Adapter(ABC):
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self._appeared: set[Hashable] = set()
+        self._appeared: dict[Hashable, None] = {}  # oldest first
 
     @classmethod
     @abstractmethod
@@ -59,7 +60,9 @@ class Adapter(ABC):
     def from_zero(self, key: Hashable, count: float | None, *, expected: bool) -> float | None:
         """A counter that appears with its first event. If it then vanishes, it is unknown and not 0."""
         if count is not None:
-            self._appeared.add(key)
+            self._appeared[key] = None
+            if len(self._appeared) > 4 * limits.RANKS:  # labels that keep changing
+                del self._appeared[next(iter(self._appeared))]
         return 0 if count is None and expected and key not in self._appeared else count
 
 
@@ -70,6 +73,8 @@ def dig(answer: Any, *path: str | int, kind: type | tuple[type, ...] = (int, flo
             answer = answer[step]
     except (LookupError, TypeError):
         return None
+    if kind is not bool and (isinstance(answer, bool) or (isinstance(answer, int) and abs(answer) > 2**63)):
+        return None  # to Python, true is a number, and a whole number can be too large for a float
     return answer if isinstance(answer, kind) else None
 
 

@@ -12,6 +12,7 @@ from kvgauge.reading import Histogram, Reading, Tier, Totals
 OUT_OF_RANGE = Quirk("value_out_of_range", "", "A value that cannot be true was left out.")
 
 _HUGE = 2.0**63  # no count reaches this; a wrapped one does
+_TINY = 1e-30  # nothing is less than this and yet above 0; dividing by such a value would overflow
 _HIGHEST = {
     "headroom": 1,
     "raw_usage": 1,
@@ -27,12 +28,12 @@ def checked(reading: Reading, quirks: set[Quirk]) -> Reading:
     changes: dict[str, Any] = {
         name: None
         for name, highest in _HIGHEST.items()
-        if (value := getattr(reading, name)) is not None and not 0 <= value <= highest
+        if (value := getattr(reading, name)) and not _TINY <= value <= highest
     }
     for name in ("capacity_tokens", "slots"):
         if getattr(reading, name) == 0:
             changes[name] = None
-    if not all(value is None or 0 <= value <= _HUGE for value in reading.totals):
+    if not all(not value or _TINY <= value <= _HUGE for value in reading.totals):
         changes["totals"] = Totals(*map(_within, reading.totals))
     if not all(0 <= count <= _HUGE for count in reading.blocked.values()):
         changes["blocked"] = {reason: count for reason, count in reading.blocked.items() if 0 <= count <= _HUGE}
@@ -49,7 +50,7 @@ def checked(reading: Reading, quirks: set[Quirk]) -> Reading:
 
 
 def _within(value: float | None, highest: float = _HUGE) -> float | None:
-    return value if value is not None and 0 <= value <= highest else None
+    return value if value is not None and (value == 0 or _TINY <= value <= highest) else None
 
 
 def _is_whole(histogram: Histogram) -> bool:
@@ -60,4 +61,5 @@ def _is_whole(histogram: Histogram) -> bool:
         and min(bounds[0], counts[0], total) >= 0
         and math.isfinite(sum(counts) + sum(bounds[:-1]) + total)
         and list(counts) == sorted(counts)
+        and not any(count % 1 for count in counts)
     )

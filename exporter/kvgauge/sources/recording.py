@@ -38,7 +38,7 @@ def read_recording(path: Path, progress: Callable[[int], object] = int) -> Itera
                     if count and not line.endswith(b"\n"):
                         raise EOFError from None
                     raise UserError(f"{path}, line {number}: not a scrape of a recording: {error}") from None
-                if not all(abs(seconds or 0) < _LATEST for seconds in (scrape.t, scrape.took, scrape.time)):
+                if not all(0 <= (seconds or 0) < _LATEST for seconds in (scrape.t, scrape.took, scrape.time)):
                     raise UserError(f"{path}, line {number}: a time is out of range; times are in seconds")
                 count += 1
                 if file.seekable():
