@@ -1,6 +1,7 @@
 """What fuzzing and untidy files have found, each as its smallest case."""
 
 import gc
+import math
 import re
 import types
 
@@ -12,6 +13,8 @@ from kvgauge.errors import UserError
 from kvgauge.pipeline import Monitor
 from kvgauge.scrape import Scrape
 from kvgauge.settings import Settings, read_file
+from kvgauge.signals.cost import CostModel
+from kvgauge.signals.flow import Flow
 from kvgauge.sources.client import Client
 from kvgauge.sources.recording import read_recording
 from tests.engines import renderers as r
@@ -33,6 +36,12 @@ def test_a_value_too_small_to_divide_by_is_left_out():
     page = export(tiny, tiny)
     assert (page("requests_running"), page("generation_tokens_total"), page("requests_waiting")) == (None, None, 6)
     assert "value_out_of_range" in page.quirks
+
+
+def test_a_timing_with_boundless_noise_has_no_weight():
+    model = CostModel()
+    model.add(Flow(seconds=1, prefills=1, prefill_seconds=0.5), computed_per_request=1e-170)
+    assert all(map(math.isfinite, model.cost))
 
 
 @pytest.mark.parametrize(("count", "exported"), [(2, 2), (2.5, None)])

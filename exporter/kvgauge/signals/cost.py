@@ -100,9 +100,9 @@ def _batch(flow: Flow) -> float:
 
 
 def _accumulate(equations: list[list[float]], amounts: _Vector, seconds: float, noise: float) -> None:
-    terms = (*amounts, seconds)
+    terms, noise = (*amounts, seconds), max(noise, 1e-9)
     for row, amount in zip(equations, amounts, strict=True):
-        weight = amount / max(noise, 1e-9) ** 2
+        weight = amount / (noise * noise)  # where this overflows, a power would raise
         row[:] = [old + weight * term for old, term in zip(row, terms, strict=True)]
 
 
