@@ -16,6 +16,7 @@ from kvgauge.outputs.exposition import METRICS
 from kvgauge.outputs.status.page import status_page
 from kvgauge.outputs.status.plots import plots
 from kvgauge.outputs.status.trends import SECONDS, Trend
+from kvgauge.outputs.terminal.incidents import incident_report
 from kvgauge.outputs.terminal.report import report
 from kvgauge.outputs.terminal.text import show
 from kvgauge.pipeline import Monitor
@@ -66,6 +67,8 @@ def test_hit_rate_zones(subject, state):
     [
         ([rank(sleeping=True, headroom=None)], "asleep"),
         ([rank(running=0)], "idle"),
+        ([rank(running=None, headroom=1)], "idle"),
+        ([rank(running=None, headroom=0.5)], "healthy"),
         ([rank(saturation=Saturation(), running=None, waiting=None)], "unknown"),
         ([Rank(reading=Reading(tiers={"host": Tier(usage=1)}))], "store"),
         ([], "unknown"),
@@ -101,6 +104,24 @@ def test_one_page_does_not_vouch_for_a_queue():
     diagnosis = diagnose(assess(*case("vllm-usage-renamed")))
     assert diagnosis.headline.state == "unknown"
     assert "One page" in diagnosis.ranks[0].unknowns[0]
+
+
+def test_one_page_gives_a_cause_as_a_guess():
+    page = vllm_page(running=24, waiting=80, usage=0.98, tokens=500)
+    assert diagnose(assess(page)).headline.verdict.startswith("Saturated, most likely by KV memory")
+
+
+def test_a_rank_is_named_only_beside_others_of_its_model():
+    ranks = rank(model="a", rank="0"), rank(model="a", rank="1"), rank(model="b", rank="0")
+    assert [one.name for one in diagnose(engine(*ranks)).ranks] == ["a, rank 0", "a, rank 1", "b"]
+
+
+@pytest.mark.parametrize(("saturation", "words"), [(CALM, "No incident"), (Saturation(), "its load is unknown")])
+def test_a_run_gets_a_clean_bill_only_if_its_load_was_known(saturation, words, capsys):
+    chronicle = Chronicle()
+    chronicle.add(engine(rank(saturation=saturation)))
+    show(incident_report(chronicle.story()))
+    assert words in capsys.readouterr().out
 
 
 def test_unknown_is_said_and_never_shown_as_zero():

@@ -9,6 +9,7 @@ from kvgauge.signals.cache import LOW_HIT_RATIO
 
 _STRONG = 0.7
 _FALL = 0.2  # below the rate that it lately held
+_FULL_TIER = 0.8
 _QUICK_TURNOVER = 0.25  # of the pool, per window
 
 
@@ -82,4 +83,5 @@ def _evidence(rank: Rank) -> Iterator[str]:
     for name, tier in rank.reading.tiers.items():
         if tier.usage is not None:
             size = f" of {count(tier.capacity_tokens, 'token')}" if tier.capacity_tokens else ""
-            yield f"The {name} tier{size} is {percent(tier.usage)} full; full is a cache's normal state."
+            normal = ", which is a cache's normal state" if tier.usage >= _FULL_TIER else ""
+            yield f"The {name} tier{size} is {percent(tier.usage)} full{normal}."

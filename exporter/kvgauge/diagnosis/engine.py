@@ -46,7 +46,7 @@ def _server(rank: Rank) -> tuple[str, str]:
 def _rank(assessment: Assessment, rank: Rank, cached: Rank) -> RankDiagnosis:
     reading, cache = rank.reading, cache_finding(cached)
     parts = [reading.model, "" if reading.role == "unified" else f"{reading.role} worker"]
-    if len(assessment.ranks) > 1:
+    if any(other is not rank and _server(other) == _server(rank) for other in assessment.ranks):
         parts.append("all ranks" if reading.rank == WHOLE_SERVER else f"rank {reading.rank}")
     return RankDiagnosis(
         rank=rank,

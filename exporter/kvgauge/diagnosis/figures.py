@@ -10,6 +10,7 @@ from kvgauge.diagnosis.words import count, duration, number, percent, times
 from kvgauge.reading import Quality
 
 NAMES = {"load": "Load", "raw_usage": "Raw KV gauge", "headroom": "Headroom", "hit_rate": "Hit rate"}
+_NO_FIGURE = "no usable figure on the page"
 _HEDGES: dict[Quality, str] = {"bound": " (a bound)", "estimate": " (an estimate)"}
 
 
@@ -17,7 +18,7 @@ def signals(rank: Rank, cached: Rank) -> Signals:
     """`cached` is the entry that holds this rank's hit counters: itself, or its whole server."""
     reading, hits, ratio = rank.reading, cached.cache.hit_ratio, rank.saturation.ratio
     hit_detail = "of prompt tokens came from a cache" + _HEDGES.get(cached.reading.hit_quality, "")
-    raw_detail = "not on the page" if reading.raw_usage is None else "the engine's own; no measure of load"
+    raw_detail = _NO_FIGURE if reading.raw_usage is None else "the engine's own; no measure of load"
     return Signals(
         load=Signal(NAMES["load"], ratio, times(ratio), _load_detail(rank)),
         raw_usage=Signal(NAMES["raw_usage"], reading.raw_usage, percent(reading.raw_usage), raw_detail),
@@ -34,8 +35,6 @@ def unknowns(rank: Rank) -> Iterator[str]:
         return
     if not rank.watched:
         yield "One page shows no rates, trends or stall. Give the engine's URL, or two pages taken some seconds apart."
-        if rank.saturation.cause:
-            yield "From one page, the cause is only the likeliest."
     elif rank.saturation.stalled is None:
         yield "A stall would go unseen: this engine does not count its work while it does it."
     if reading.headroom is None:
@@ -63,7 +62,7 @@ def _load_detail(rank: Rank) -> str:
 def _headroom_detail(rank: Rank) -> str:
     reading = rank.reading
     if reading.headroom is None:
-        return "asleep" if reading.sleeping else "no usable figure on the page"
+        return "asleep" if reading.sleeping else _NO_FIGURE
     room = "of the KV pool"
     if reading.headroom_tokens is not None and reading.capacity_tokens:
         room = f"{number(reading.headroom_tokens)} of {count(reading.capacity_tokens, 'token')}"

@@ -44,6 +44,7 @@ class Story:
     began: float | None  # Unix time, if it was recorded
     incidents: list[Incident]  # at most the longest MOST_INCIDENTS, in order of time
     unlisted: int
+    load_known: bool  # without it, having no incident says nothing
     highest_raw_usage: float | None
     cache: Finding | None  # the state that held longest
 
@@ -115,6 +116,7 @@ class Chronicle:
         self._latest: Assessment | None = None
         self._began: float | None = None
         self._usage: float | None = None
+        self._load_known = False
         self._cache: dict[str, tuple[int, Finding]] = {}
 
     def add(self, assessment: Assessment) -> None:
@@ -148,6 +150,7 @@ class Chronicle:
             began=self._began,
             incidents=sorted(incidents, key=lambda incident: incident.start),
             unlisted=self._incidents - len(incidents),
+            load_known=self._load_known,
             highest_raw_usage=self._usage,
             cache=max(self._cache.values(), key=lambda held: held[0])[1] if self._cache else None,
         )
@@ -162,6 +165,7 @@ class Chronicle:
 
     def _note_levels(self, assessment: Assessment) -> None:
         for rank, cached in ranks_with_caches(assessment):
+            self._load_known |= rank.saturation.saturated is not None
             if rank.reading.raw_usage is not None:
                 self._usage = max(self._usage or 0, rank.reading.raw_usage)
             finding = cache_finding(cached)

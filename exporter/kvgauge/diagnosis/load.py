@@ -40,7 +40,9 @@ def load_finding(rank: Rank, cache: Finding) -> Finding:
         if reading.tiers and reading.headroom is None:
             return Finding("store", "ok", "A cache store: it holds KV for engines and has no load of its own.")
         return Finding("unknown", "unknown", "Load is unknown: the page counts no running or waiting requests.")
-    if not (reading.running or reading.waiting or rank.workload.arrivals_per_second):
+    # Before its first request an engine may not count running ones, and then an empty pool speaks for it.
+    nothing_runs = reading.headroom == 1 if reading.running is None else reading.running == 0
+    if nothing_runs and not (reading.waiting or rank.workload.arrivals_per_second):
         return Finding("idle", "ok", "Idle: no request is running or waiting.", evidence)
     if reading.waiting and saturation.queue_delay is None:
         verdict = f"Too early to tell: the queue is {count(reading.waiting, 'request')}, and its pace is not yet known."
@@ -69,7 +71,7 @@ def _saturated(rank: Rank, cache: Finding) -> Finding:
     remedy = _REMEDIES.get(cause, "Add a replica.")
     if cause == "prefill":
         remedy = _PREFILL_REMEDIES.get(cache.state, remedy)
-    by = f" by {_CAUSES.get(cause, cause)}" if cause else ""
+    by = f"{' by' if rank.watched else ', most likely by'} {_CAUSES.get(cause, cause)}" if cause else ""
     evidence = [*_evidence(rank), *_evidence_of_cause(rank)]
 
     has_room = is_measured(rank) and (workload.arrivals_per_second or 0) < (workload.capacity_per_second or 0)

@@ -27,6 +27,8 @@ def incident_report(story: Story) -> RenderableType:
             finding = incident.finding
             notes.add_row(f"From {clock(incident.start)}", text(finding.verdict, f"bold {COLOURS[finding.severity]}"))
             notes.add_row("", text(finding.next_step or ""))
+    elif not story.load_known:
+        parts += [text("Never down, but its load is unknown: no page counts running or waiting requests.", "bold"), ""]
     else:
         usage = story.highest_raw_usage
         peak = "" if usage is None else f" The raw KV gauge peaked at {percent(usage)}."
