@@ -62,7 +62,8 @@ def test_a_page_of_no_engine_fails_and_still_gives_machines_a_result(name):
     table, page, data = (kvgauge("inspect", CASES / name, "--format", form) for form in ("table", "prometheus", "json"))
     assert [done.returncode for done in (table, page, data)] == [1, 1, 1]
     assert table.stdout == ""
-    assert "Give a saved copy" in table.stderr
+    assert re.fullmatch(rf"kvgauge: {name}: .*(page is empty|this is JSON).*\n", table.stderr)
+    assert "replay" not in table.stderr
     assert Exported(page.stdout)("engine_up") == json.loads(data.stdout)["metrics"]["kvgauge_engine_up"] == 0
 
 

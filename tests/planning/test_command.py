@@ -49,6 +49,11 @@ def test_no_replica_count_when_the_longest_request_does_not_fit(answer):
     assert "131,072 tokens does not fit" in result["notes"][0]
 
 
+def test_a_request_that_fits_only_without_headroom_gets_a_replica_of_its_own(answer):
+    result = answer("--model", LLAMA, "--kv-memory", "1.1g", "--context", "8k", "--concurrency", 5)
+    assert (result["requests_with_headroom"], result["replicas"]) == (0, 5)
+
+
 def test_windows_raise_the_requests_that_fit_and_not_the_pool(answer):
     result = answer("--model", GPT_OSS, "--kv-memory", "48g", "--context", "32k")
     assert (result["capacity_tokens"], result["requests_that_fit"]) == (32 * 32768, 63)

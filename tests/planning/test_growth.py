@@ -1,7 +1,3 @@
-import json
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
-
 import pytest
 
 from kvgauge.assessment import Assessment, Rank, Saturation, Workload
@@ -10,9 +6,10 @@ from kvgauge.planning.growth import grow
 from kvgauge.planning.growth_report import describe_growth
 from kvgauge.reading import Reading
 from kvgauge.sources.recording import read_recording
+from tests.support.pages import RECORDINGS, about
 from tests.support.places import DATA, free_port
+from tests.support.processes import StandIn
 
-RECORDINGS = DATA / "recordings"
 LLAMA = DATA / "pools" / "llama-3.1-8b.json"
 
 
@@ -50,16 +47,16 @@ def test_no_traffic_gives_no_plan(ranks):
 def test_a_models_name_cannot_steer_the_terminal():
     (growth,) = grow(history([rank(5, model="a\x1b[2Jb")]), 2, 1, 1.2)
     _, facts, *_ = describe_growth(growth)
-    assert next(facts.columns[1].cells) == "a[2Jb"
+    assert next(facts.columns[1].cells) == r"a\x1b[2Jb"
 
 
 @pytest.mark.parametrize("limit", ["kv", "prefill", "slots"])
 def test_an_overload_of_one_and_a_half_needs_three_replicas_or_four_when_doubled(answer, limit):
     name = f"vllm-0.36.0-overload-{limit}"
-    about = json.loads((RECORDINGS / name / "about.json").read_text())
     (growth,) = answer("--from", recording(name))["growth"]
     assert growth["observed"]["limit"] == limit
-    assert growth["observed"]["capacity_per_second"] == pytest.approx(about["capacity_rps"], rel=0.25)
+    assert growth["observed"]["capacity_per_second"] == pytest.approx(about(name)["capacity_rps"], rel=0.25)
+    assert growth["observed"]["capacity_learned"]
     assert growth["replicas_to_keep_up"] in (3, 4)
 
 
@@ -87,17 +84,8 @@ def test_an_estimate_is_called_one(plan):
 def overloaded_engine():
     pages = (scrape.body for scrape in read_recording(recording("vllm-0.36.0-overload-slots")) if scrape.t > 50)
 
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.send_response(200 if self.path == "/metrics" else 404)
-            self.end_headers()
-            if self.path == "/metrics":
-                self.wfile.write(next(pages).encode())
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever).start()
-        yield f"127.0.0.1:{server.server_port}"
-        server.shutdown()
+    with StandIn({"/metrics": lambda _: next(pages)}) as engine:
+        yield f"127.0.0.1:{engine.port}"
 
 
 def test_a_live_engine(answer, overloaded_engine):
@@ -116,6 +104,7 @@ def test_an_engine_that_is_down(plan):
     ("arguments", "reason"),
     [
         (("--model", LLAMA, "--traffic", 3), "--traffic needs --from"),
+        (("--model", LLAMA, "--traffic", "2x"), "--traffic needs --from"),  # its default
         (("--from", "a.jsonl", "--context", "8k"), "does not go with --context"),
         (("--from", "a.jsonl", "--kv-dtype", "fp8"), "--model"),
     ],

@@ -27,6 +27,9 @@ from kvgauge.planning.sizes import GIB, format_bytes, parse_bytes, parse_lengths
         (parse_gpu, "80GB", 80 * GIB),
         (parse_gpu, "NVIDIA H100 80GB", 81559 * 2**20),
         (parse_gpu, "A100-40GB", 40 * GIB),
+        (parse_gpu, "NVIDIA H100 80GB HBM3", 81559 * 2**20),
+        (parse_gpu, "NVIDIA A100-SXM4-80GB", 80 * GIB),
+        (parse_gpu, "Tesla T4", 15 * GIB),
     ],
 )
 def test_as_people_type_them(parse, text, expected):
@@ -49,6 +52,7 @@ def test_as_people_type_them(parse, text, expected):
         (parse_lengths, "2k,32k", "2k:80%"),
         (parse_lengths, "0", "at least 1"),
         (parse_lengths, "1:1," * 1000 + "2:1", "at most 1,000"),
+        (parse_gpu, "NVIDIA H100 NVL", "give its memory"),
         (parse_gpu, "a100", "a100-40gb, a100-80gb"),
     ],
 )

@@ -1,6 +1,5 @@
 import argparse
 import json
-import re
 import sys
 from collections.abc import Callable
 from contextlib import aclosing
@@ -8,6 +7,7 @@ from pathlib import Path
 
 from kvgauge import settings
 from kvgauge.assessment import Assessment
+from kvgauge.commands.sources import is_url
 from kvgauge.diagnosis.engine import diagnose
 from kvgauge.diagnosis.findings import Diagnosis
 from kvgauge.diagnosis.glance import USUAL_SECONDS, Glance
@@ -42,7 +42,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     if options.watch and options.format == "prometheus":
         raise UsageError("--watch gives a table or JSON; for a live Prometheus page, run `kvgauge serve`")
-    if any(map(_is_url, options.sources)):
+    if any(map(is_url, options.sources)):
         if len(options.sources) > 1:
             raise UsageError("give one URL, or saved pages, but not several URLs or both")
         options.poll_interval = options.interval
@@ -52,7 +52,7 @@ def run(options: argparse.Namespace) -> None:
         if options.watch or options.duration:
             raise UsageError("--watch and --duration need a URL")
         diagnosis = diagnose(_from_pages(options, settings.load(options)))
-        advice = "Give a saved copy of an engine's /metrics page; a recording goes to `kvgauge replay`."
+        advice = "A recording goes to `kvgauge replay`." if options.sources[-1].endswith((".jsonl", ".gz")) else None
 
     assessment = diagnosis.assessment
     if not options.watch and (assessment.up or options.format != "table"):
@@ -60,11 +60,7 @@ def run(options: argparse.Namespace) -> None:
     if not assessment.up:
         from kvgauge.outputs.terminal.text import printable
 
-        raise UserError(printable(f"{assessment.target}: {assessment.problem}. {advice}"))
-
-
-def _is_url(source: str) -> bool:
-    return "://" in source or (bool(re.fullmatch(r"[\w.\[\]:-]+:\d+(/.*)?", source)) and not Path(source).exists())
+        raise UserError(printable(f"{assessment.target}: {assessment.problem}. {advice or ''}".rstrip()))
 
 
 def _from_pages(options: argparse.Namespace, chosen: Settings) -> Assessment:

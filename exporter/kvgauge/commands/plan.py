@@ -3,19 +3,22 @@
 import argparse
 import math
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import msgspec
-from rich.console import Console, RenderableType
-from rich.text import Text
+from rich.console import Group, RenderableType
 
 from kvgauge import settings
+from kvgauge.assessment import Assessment
+from kvgauge.commands.sources import is_url
 from kvgauge.errors import UsageError
+from kvgauge.outputs.terminal.text import show
 from kvgauge.planning import flags
 from kvgauge.planning.cache import BLOCK_SIZES, Cache
 from kvgauge.planning.demand import Factors, Requests
 from kvgauge.planning.gpus import Budget
-from kvgauge.planning.growth import Growth, grow, with_measured_load
+from kvgauge.planning.growth import grow, with_measured_load
 from kvgauge.planning.growth_report import describe_growth
 from kvgauge.planning.models.architecture import Architecture, Attention
 from kvgauge.planning.models.checkpoint import load_architecture, weights_bytes
@@ -34,21 +37,30 @@ def run(options: argparse.Namespace) -> None:
     document: dict[str, Any] = {}
     parts: list[RenderableType] = []
     if source:
-        document["growth"] = growths = _growths(source, options)
+        growths = grow(_assessments(source, options), options.traffic, options.replicas, options.headroom)
+        document["growth"] = growths
         parts += [part for growth in growths for part in describe_growth(growth)]
         question = question and with_measured_load(question, growths)
     if question:
         sizing = size(question)
         document |= msgspec.to_builtins(sizing)
         parts += describe_sizing(sizing)
-    _print(options.format, document, parts)
+    if options.format == "json":
+        print(msgspec.json.format(msgspec.json.encode(document).decode()))
+    else:
+        show(Group(*[line for part in parts for line in ("", part)][1:]))
 
 
-def _growths(source: str, options: argparse.Namespace) -> list[Growth]:
-    from kvgauge.planning.watching import assessments  # The HTTP stack takes longer to load than a plan takes.
+def _assessments(source: str, options: argparse.Namespace) -> Iterable[Assessment]:
+    # The adapters and the HTTP stack take longer to load than a plan takes.
+    if is_url(source):
+        from kvgauge.planning.watching import watch
 
-    seen = assessments(source, options.duration, settings.load(options))
-    return grow(seen, options.traffic, options.replicas, options.headroom)
+        return watch(source, options.duration, settings.load(options))
+    from kvgauge.pipeline import Monitor
+    from kvgauge.sources.recording import read_recording
+
+    return map(Monitor(Path(source).name, settings.load(options)).observe, read_recording(Path(source)))
 
 
 def _question(options: argparse.Namespace) -> Question:
@@ -95,14 +107,3 @@ def _budget(options: argparse.Namespace) -> Budget:
     if not weights:
         raise UsageError("--gpu needs --weights: parameters x bytes each, so 16GB for 8 billion in 16 bits")
     return Budget(options.gpu, options.gpu_utilization, weights // options.tensor_parallel, options.overhead)
-
-
-def _print(form: str, document: dict[str, Any], parts: Iterable[RenderableType]) -> None:
-    if form == "json":
-        print(msgspec.json.format(msgspec.json.encode(document).decode()))
-        return
-    console = Console(markup=False, emoji=False, highlight=False)
-    for index, part in enumerate(parts):
-        if index:
-            console.line()
-        console.print(part, soft_wrap=isinstance(part, Text))

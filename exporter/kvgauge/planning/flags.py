@@ -3,7 +3,7 @@
 import argparse
 import math
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from kvgauge import settings
 from kvgauge.errors import UsageError
@@ -38,7 +38,17 @@ _ABOUT_A_MODEL = {
 }
 
 
+class _StoreAndNote(argparse.Action):
+    """A flag that is typed with its default value was still asked for."""
+
+    def __call__(self, parser: argparse.ArgumentParser, options: argparse.Namespace, value: Any, _: Any = None) -> None:
+        setattr(options, self.dest, value)
+        options.given |= {self.dest}
+
+
 def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.register("action", None, _StoreAndNote)
+    parser.set_defaults(given=frozenset())
     parser.epilog, parser.formatter_class = _EXAMPLES, argparse.RawDescriptionHelpFormatter
     parser.usage = "%(prog)s (--model MODEL | --layers N --kv-heads N --head-dim N | --from SOURCE) [options]"
     count, tokens = _typed(sizes.parse_count, 1, MAX_REQUESTS), _typed(sizes.parse_tokens, 0, sizes.MAX_TOKENS)
@@ -88,7 +98,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     either("--sharing", type=share, default=1.0, metavar="SHARE", help="what prefix sharing leaves of the KV (1)")
     either("--shared-prefix", type=tokens, metavar="TOKENS", help="work sharing out from a prefix of this length")
     add("--prefixes", type=count, metavar="N", help="how many different prefixes there are (1)")
-    add("--headroom", type=_typed(sizes.parse_factor, 1, 100), default=1.2, metavar="FACTOR", help="margin (1.2)")
+    margin = _typed(sizes.parse_factor, 1, 100)
+    add("--headroom", type=margin, default=1.2, metavar="FACTOR", help="1.2 provisions a fifth more than is used (1.2)")
 
     add = parser.add_argument_group("growth of measured traffic").add_argument
     add("--from", metavar="SOURCE", help="an engine's URL, or a recording")
@@ -99,7 +110,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def check(options: argparse.Namespace) -> None:
-    given = _given(options)
+    given = options.given
     for needed, flags in _NEEDS.items():
         if needed not in given and (lacking := given.intersection(flags)):
             raise UsageError(f"--{min(lacking)} needs --{needed}".replace("_", "-"))
@@ -108,12 +119,7 @@ def check(options: argparse.Namespace) -> None:
 
 
 def asks_about_a_model(options: argparse.Namespace) -> bool:
-    return not _given(options).isdisjoint(_ABOUT_A_MODEL)
-
-
-def _given(options: argparse.Namespace) -> set[str]:
-    add_flags(parser := argparse.ArgumentParser())
-    return {name for name, default in vars(parser.parse_args([])).items() if getattr(options, name) != default}
+    return not options.given.isdisjoint(_ABOUT_A_MODEL)
 
 
 def _typed(parse: Callable[[str], T], least: float = 0, most: float = math.inf) -> Callable[[str], T]:

@@ -42,7 +42,8 @@ class Budget:
 
 def parse_gpu(text: str) -> int:
     """A GPU's name or its memory. Makers write GB for GiB, so here 80GB is binary."""
-    name = re.sub(r"[\s_]+", "-", text.strip().lower()).removeprefix("nvidia-")
+    name = re.sub(r"[\s_]+", "-", text.strip().lower())
+    name = re.sub(r"^(nvidia|tesla)-|-(sxm\d?|pcie|hbm3)\b", "", name)  # as nvidia-smi spells it
     if name[:1].isdigit():
         return parse_bytes(re.sub(r"(?i)gb\s*$", "GiB", text))
     for known in (name, name.removesuffix("-80gb")):

@@ -27,8 +27,8 @@ class Observed:
     start_seconds: float
     end_seconds: float
     load: float
-    arrivals_per_second: float | None
-    capacity_per_second: float | None
+    arrivals_per_second: float
+    capacity_per_second: float
     capacity_learned: bool
     limit: Cause | None
     prompt_tokens: float | None
@@ -56,7 +56,8 @@ class Growth:
 
 class _Moment(NamedTuple):
     t: float
-    load: float
+    arrivals: float
+    capacity: float
     ranks: Sequence[Rank]
 
 
@@ -125,11 +126,11 @@ def _moments(assessment: Assessment) -> Iterator[tuple[_Group, _Moment]]:
         arrivals = total(ranks, lambda rank: rank.workload.arrivals_per_second)
         capacity = total(ranks, lambda rank: rank.workload.capacity_per_second)
         if arrivals is not None and capacity and not any(rank.saturation.stalled for rank in ranks):
-            yield group, _Moment(assessment.t, arrivals / capacity, ranks)
+            yield group, _Moment(assessment.t, arrivals, capacity, ranks)
 
 
 def _load(stretch: Sequence[_Moment]) -> float:
-    return median(moment.load for moment in stretch)
+    return median(moment.arrivals / moment.capacity for moment in stretch)
 
 
 def _summarise(stretch: Sequence[_Moment]) -> Observed:
@@ -137,16 +138,18 @@ def _summarise(stretch: Sequence[_Moment]) -> Observed:
         known = [folded for moment in stretch if (folded := fold(moment.ranks, value)) is not None]
         return median(known) if known else None
 
-    workloads = [rank.workload for moment in stretch for rank in moment.ranks]
-    limits = [workload.limit for workload in workloads if workload.limit]
-    load, arrivals = _load(stretch), typical(total, lambda rank: rank.workload.arrivals_per_second)
+    # An overload is busiest as it begins, before its queue has taught the capacity.
+    learned = [moment for moment in stretch if all(rank.workload.learned for rank in moment.ranks)]
+    surest = learned or stretch
+    limits = [rank.workload.limit for moment in surest for rank in moment.ranks if rank.workload.limit]
+    arrivals, capacity = median(moment.arrivals for moment in stretch), median(moment.capacity for moment in surest)
     return Observed(
         start_seconds=stretch[0].t,
         end_seconds=stretch[-1].t,
-        load=load,
+        load=arrivals / capacity,
         arrivals_per_second=arrivals,
-        capacity_per_second=arrivals and arrivals / load,
-        capacity_learned=mode(workload.learned for workload in workloads),
+        capacity_per_second=capacity,
+        capacity_learned=bool(learned),
         limit=mode(limits) if limits else None,
         prompt_tokens=typical(mean, lambda rank: rank.workload.prompt_tokens),
         output_tokens=typical(mean, lambda rank: rank.workload.output_tokens),

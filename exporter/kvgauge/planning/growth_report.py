@@ -6,8 +6,9 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from kvgauge.diagnosis.words import count
+from kvgauge.outputs.terminal.text import printable
 from kvgauge.planning.growth import Growth, Observed
-from kvgauge.planning.sizing_report import counted
 
 _LIMITS = {
     "kv": "The KV pool binds first: more KV memory, fp8 KV or shorter contexts would also help.",
@@ -22,14 +23,14 @@ def describe_growth(growth: Growth) -> Iterator[RenderableType]:
     fewest = growth.replicas_to_keep_up
     without_headroom = f" ({fewest:,} would keep up, with less headroom)" if fewest < growth.replicas else ""
     answers = [
-        f"At {growth.traffic:g}x the traffic, run {counted(growth.replicas, 'replica')}{without_headroom}.",
-        f"On {counted(growth.replicas_now, 'replica')}, as now, the load would go from {about}{observed.load:.2f} "
+        f"At {growth.traffic:g}x the traffic, run {count(growth.replicas, 'replica')}{without_headroom}.",
+        f"On {count(growth.replicas_now, 'replica')}, as now, the load would go from {about}{observed.load:.2f} "
         f"to {growth.load:.2f} of capacity.",
         _LIMITS.get(observed.limit or "", "This engine does not show which limit binds first."),
     ]
     yield Text("\n".join(answers), style="bold")
     facts = Table.grid(padding=(0, 2))
-    name = "".join(filter(str.isprintable, growth.model)) or "not named"
+    name = printable(growth.model) or "not named"
     facts.add_row("Model", name if growth.role == "unified" else f"{name}, {growth.role} workers")
     facts.add_row("Busiest stretch", f"{observed.start_seconds:,.0f} s to {observed.end_seconds:,.0f} s")
     for label, value, form in _facts(observed):

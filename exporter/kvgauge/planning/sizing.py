@@ -115,8 +115,9 @@ def size(question: Question) -> Sizing:
     if memory is not None:
         sizing.requests_that_fit = requests_that_fit(cache, requests, memory, replace(factors, headroom=1))
         sizing.requests_with_headroom = requests_that_fit(cache, requests, memory, factors)
-        if question.concurrency and sizing.requests_with_headroom and _longest_fits(question, requests, memory):
-            sizing.replicas = math.ceil(question.concurrency / sizing.requests_with_headroom)
+        if question.concurrency and sizing.requests_that_fit and _longest_fits(question, requests, memory):
+            # A request that fits only without headroom still runs, on a replica of its own.
+            sizing.replicas = math.ceil(question.concurrency / max(sizing.requests_with_headroom, 1))
             sizing.gpus = sizing.replicas * cache.tensor_parallel
     return sizing
 

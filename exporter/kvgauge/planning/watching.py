@@ -1,10 +1,7 @@
-"""The pipeline's assessments of a recording or a live engine."""
+"""The pipeline's assessments of a live engine."""
 
-import re
 import sys
-from collections.abc import Iterable
 from contextlib import aclosing
-from pathlib import Path
 
 from kvgauge.assessment import Assessment
 from kvgauge.pipeline import Monitor
@@ -12,22 +9,19 @@ from kvgauge.settings import Settings, normal_url
 from kvgauge.sidecar import run_until_signal
 from kvgauge.sources.live import LiveEngine
 from kvgauge.sources.polling import poll
-from kvgauge.sources.recording import read_recording
 
 
-def assessments(source: str, seconds: float, settings: Settings) -> Iterable[Assessment]:
-    if not re.search(r"://|:\d+(/|$)", source) or Path(source).is_file():
-        return map(Monitor(Path(source).name, settings).observe, read_recording(Path(source)))
+def watch(url: str, seconds: float, settings: Settings) -> list[Assessment]:
+    engine = LiveEngine(normal_url(url), settings)
     seen: list[Assessment] = []
-    run_until_signal(_watch(normal_url(source), seconds, settings, seen))
-    return seen
 
+    async def follow() -> None:
+        async with aclosing(poll(engine, Monitor(engine.target, settings))) as polls:
+            async for scrape, assessment in polls:
+                seen.append(assessment)
+                if scrape.t >= seconds or not seen[0].up:
+                    break
 
-async def _watch(url: str, seconds: float, settings: Settings, seen: list[Assessment]) -> None:
-    engine = LiveEngine(url, settings)
     print(f"Watching {engine.target} for {seconds:g} s. Ctrl-C ends it early.", file=sys.stderr)
-    async with aclosing(poll(engine, Monitor(engine.target, settings))) as polls:
-        async for scrape, assessment in polls:
-            seen.append(assessment)
-            if scrape.t >= seconds or not seen[0].up:
-                break
+    run_until_signal(follow())
+    return seen
