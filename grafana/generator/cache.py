@@ -4,7 +4,7 @@ from grafana_foundation_sdk.models.common import VisibilityMode
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from grafana.generator.panels import Column, Line, graph, listing, page, with_colours, with_zones
-from grafana.generator.scales import NEUTRAL, REQUESTS, SECONDS, SHARE, TEAL, TOKENS, Scale
+from grafana.generator.scales import BYTES, NEUTRAL, RATE, REQUESTS, SECONDS, SHARE, TEAL, TOKENS, Scale
 from grafana.generator.selection import MODEL_LABELS, MODEL_NAME, MODELS, PODS, link, of_models, with_replica_name
 
 PLOTTED_REPLICAS = 5
@@ -52,7 +52,8 @@ SIGNALS = (
 def build() -> Dashboard:
     purpose = "Whether the prefix cache pays off, and how long the KV pools will last."
     signals = [graph(title, reading, SHARE, Line(MODEL_NAME, expr)) for title, expr, reading in SIGNALS]
-    return page("cache", "Cache and capacity", purpose, _payoff(), [_models()], signals[:3], signals[3:], _exhaustion())
+    rows = _payoff(), [_models()], signals[:3], signals[3:], _exhaustion(), _tiers()
+    return page("cache", "Cache and capacity", purpose, *rows)
 
 
 def _payoff() -> list:
@@ -132,4 +133,35 @@ def _exhaustion() -> list:
         )
         .show_points(VisibilityMode.ALWAYS)
         .axis_soft_max(60),
+    ]
+
+
+def _tiers() -> list:
+    labels = f"{MODEL_LABELS}, tier"
+    usage, tokens, size, evictions = (
+        f"kvgauge_tier_{name}{{{MODELS}}}"
+        for name in ("usage_ratio", "capacity_tokens", "capacity_bytes", "evictions_total")
+    )
+    return [
+        graph(
+            "Host and external tiers, fullest of each",
+            "Caches behind the KV pools, on engines that have them. Full is their normal state; a sudden drop is a "
+            "restart or a flush.",
+            SHARE,
+            Line(MODEL_NAME + " {{tier}}", f"max by ({labels}) ({usage})"),
+        ),
+        listing(
+            "Host and external tiers, size and evictions",
+            "Summed over replicas, in the unit that each cache gives. A tier is too small if it evicts while its share "
+            "of the hit rate falls. A cache server names no model.",
+            labels,
+            f"{usage} or {tokens} or {size} or {evictions}",
+            Column("model"),
+            Column("role"),
+            Column("namespace"),
+            Column("tier"),
+            Column("Tokens", TOKENS, f"sum by ({labels}) ({tokens})"),
+            Column("Bytes", BYTES, f"sum by ({labels}) ({size})"),
+            Column("Evictions", RATE, f"sum by ({labels}) (rate({evictions}[$__rate_interval]))"),
+        ).height(8),
     ]

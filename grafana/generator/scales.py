@@ -47,6 +47,8 @@ REQUESTS = Scale("suffix:req", 0)
 REQUEST_RATE = Scale("reqps")
 TOKENS = Scale("si:tok")
 TOKEN_RATE = Scale("si:tok/s")
+BYTES = Scale("bytes")
+RATE = Scale("suffix:/s", 1)
 SECONDS = Scale("s")
 # No colours: a full pool or a low hit rate can be perfectly healthy.
 SHARE = Scale("percentunit", 0, top=1)

@@ -2,7 +2,10 @@
 
 import pytest
 
+from kvgauge.scrape import Scrape
+from kvgauge.sources.recording import recording_to
 from tests.dashboards.viewer import NAMES, Viewer, panel, panels
+from tests.engines.renderers import State, lines, mooncake, sglang
 from tests.support.prometheus import RULES, START, pod, replayed
 
 # At this moment the overloads and the stall are under way.
@@ -22,6 +25,8 @@ FLEET = {
 }
 # Its recording names no model, and keeps it so.
 MODELS = {name: "" if name == "edge-0" else name.split("-")[0] for name in FLEET}
+# No recording has a cache tier, so these get made-up pages.
+TIER_PANELS = "Host and external tiers, fullest of each", "Host and external tiers, size and evictions"
 UNTOLD_BY_LLAMA_CPP = {
     "Model",
     "KV pool",
@@ -64,7 +69,7 @@ def by(label, rows):
     return {row.get(label, ""): row for row in rows}
 
 
-@pytest.mark.parametrize(("name", "title"), panels())
+@pytest.mark.parametrize(("name", "title"), [each for each in panels() if each[1] not in TIER_PANELS])
 def test_every_query_has_data(prometheus, name, title):
     viewers = [replica(prometheus, each) for each in FLEET] if name == "replica" else [Viewer(prometheus, name, NOW)]
     for target in panel(name, title)["targets"]:
@@ -167,3 +172,23 @@ def test_the_tiers_add_up_to_the_hit_rate(prometheus):
     (row,) = viewer.rows("The five signals and the efficiency score")
     assert sum(line[NOW] for line in tiers.values()) == pytest.approx(whole) == pytest.approx(row["Hit rate"])
     assert whole > 0.3
+
+
+def test_cache_tiers_show_the_fullest_and_add_up_their_sizes(tmp_path):
+    def hicache(used):
+        host = lines("sglang:hicache_host_", 'model_name="m",tp_rank="0"', used_tokens=used, total_tokens=1000)
+        return lambda state: sglang(state, copies=1) + host
+
+    pods = []
+    for name, page in {"chat-0": hicache(200), "chat-1": hicache(900), "store-0": mooncake}.items():
+        (tmp_path / name).mkdir()
+        with recording_to(tmp_path / name / "scrapes.jsonl.gz", overwrite=False) as write:
+            for t in range(NOW - START + 1):
+                write(Scrape(t, 200, page(State().after(t))))
+        pods.append(pod(tmp_path / name, pod=name, model="chat" if name.startswith("chat") else ""))
+    with replayed(pods, rule_files=[]) as server:
+        viewer = Viewer(server, "cache", NOW)
+        fullest, sizes = viewer.lines(TIER_PANELS[0]), by("model", viewer.rows(TIER_PANELS[1]))
+    assert {name: line[NOW] for name, line in fullest.items()} == {"llm/chat host": 0.9, "llm/ unified host": 0.375}
+    columns = {name: [row[column] for column in ("Tokens", "Bytes", "Evictions")] for name, row in sizes.items()}
+    assert columns == {"chat": [2000, "no data", "no data"], "": ["no data", 64_000, 5]}

@@ -16,12 +16,6 @@ spec:
       expr: max without (target, rank) (kvgauge_saturated)
     - record: pod:kvgauge_bottleneck:max
       expr: max without (target, rank) (kvgauge_bottleneck)
-    - record: pod:kvgauge_queue_delay_seconds:max
-      expr: max without (target, rank) (kvgauge_queue_delay_seconds)
-    - record: pod:kvgauge_requests_running:sum
-      expr: sum without (target, rank) (kvgauge_requests_running)
-    - record: pod:kvgauge_requests_waiting:sum
-      expr: sum without (target, rank) (kvgauge_requests_waiting)
     - record: model:kvgauge_replicas:count
       expr: |
         count by (cluster, namespace, job, model, role) (
@@ -41,6 +35,27 @@ spec:
       expr: sum by (cluster, namespace, job, model, role) (pod:kvgauge_saturated:max)
     - record: model:kvgauge_bottleneck_replicas:sum
       expr: sum by (cluster, namespace, job, model, role, cause) (pod:kvgauge_bottleneck:max)
+    - record: model:kvgauge_overloaded_replicas:sum
+      expr: |
+        sum by (cluster, namespace, job, model, role) (
+          pod:kvgauge_saturated:max unless ignoring (cause) pod:kvgauge_bottleneck:max{cause="stall"} == 1
+        )
+    - record: model:kvgauge_harmed:bool
+      expr: |
+        sgn(
+          model:kvgauge_overloaded_replicas:sum and model:kvgauge_saturation:ratio >= 1
+          or (model:kvgauge_overloaded_replicas:sum > 1) > model:kvgauge_replicas:count / 5
+          or model:kvgauge_saturated_replicas:sum * 0
+        )
+  - name: kvgauge-queue
+    interval: 15s
+    rules:
+    - record: pod:kvgauge_queue_delay_seconds:max
+      expr: max without (target, rank) (kvgauge_queue_delay_seconds)
+    - record: pod:kvgauge_requests_running:sum
+      expr: sum without (target, rank) (kvgauge_requests_running)
+    - record: pod:kvgauge_requests_waiting:sum
+      expr: sum without (target, rank) (kvgauge_requests_waiting)
     - record: model:kvgauge_queue_delay_seconds:max
       expr: max by (cluster, namespace, job, model, role) (pod:kvgauge_queue_delay_seconds:max)
     - record: model:kvgauge_requests_running:sum
@@ -49,16 +64,11 @@ spec:
       expr: sum by (cluster, namespace, job, model, role) (pod:kvgauge_requests_waiting:sum)
     - record: model:kvgauge_requests_rejected:rate2m
       expr: sum by (cluster, namespace, job, model, role) (rate(kvgauge_requests_rejected_total[2m]))
-    - record: model:kvgauge_harmed:bool
-      expr: |
-        sgn(
-          model:kvgauge_saturated_replicas:sum and model:kvgauge_saturation:ratio >= 1
-          or (model:kvgauge_saturated_replicas:sum > 1) > model:kvgauge_replicas:count / 5
-          or model:kvgauge_saturated_replicas:sum * 0
-        )
   - name: kvgauge-health
     interval: 15s
     rules:
+    - record: pod:kvgauge_scraped:bool
+      expr: up{job=~".*kvgauge.*"}
     - record: pod:kvgauge_serving:bool
       expr: |
         group without (target, rank) (kvgauge_saturated or kvgauge_engine_sleeping)
@@ -110,7 +120,7 @@ spec:
         or model:kvgauge_headroom:min
     - record: model:kvgauge_preemptions:rate2m
       expr: sum by (cluster, namespace, job, model, role) (pod:kvgauge_preemptions:rate2m)
-  - name: kvgauge-cache
+  - name: kvgauge-hit-rate
     interval: 15s
     rules:
     - record: pod:kvgauge_prefix_hit_tokens:rate2m
@@ -121,10 +131,6 @@ spec:
         and ignoring (tier) pod:kvgauge_prefix_hit_tokens:rate2m
     - record: pod:kvgauge_prefix_hit:ratio_rate2m
       expr: sum without (tier) (pod:kvgauge_prefix_hit_tokens:rate2m) / (pod:kvgauge_prefix_query_tokens:rate2m > 0)
-    - record: pod:kvgauge_prompt_tokens:rate2m
-      expr: sum without (target, rank) (rate(kvgauge_prompt_tokens_total[2m]))
-    - record: pod:kvgauge_generation_tokens:rate2m
-      expr: sum without (target, rank) (rate(kvgauge_generation_tokens_total[2m]))
     - record: model:kvgauge_prefix_hit_tokens:rate2m
       expr: sum by (cluster, namespace, job, model, role, tier) (pod:kvgauge_prefix_hit_tokens:rate2m)
     - record: model:kvgauge_prefix_query_tokens:rate2m
@@ -135,10 +141,6 @@ spec:
         / ignoring (tier) group_left () (model:kvgauge_prefix_query_tokens:rate2m > 0)
     - record: model:kvgauge_prefix_hit:ratio_rate2m
       expr: sum without (tier) (model:kvgauge_prefix_hit_by_tier:ratio_rate2m)
-    - record: model:kvgauge_prompt_tokens:rate2m
-      expr: sum by (cluster, namespace, job, model, role) (pod:kvgauge_prompt_tokens:rate2m)
-    - record: model:kvgauge_generation_tokens:rate2m
-      expr: sum by (cluster, namespace, job, model, role) (pod:kvgauge_generation_tokens:rate2m)
     - record: model:kvgauge_prefix_hit:ratio_rate10m
       expr: |
         sum without (tier) (sum_over_time(model:kvgauge_prefix_hit_tokens:rate2m[10m]))
@@ -148,6 +150,17 @@ spec:
         sum without (tier) (sum_over_time(model:kvgauge_prefix_hit_tokens:rate2m[6h] offset 10m))
         / (sum_over_time(model:kvgauge_prefix_query_tokens:rate2m[6h] offset 10m) > 0)
         and count_over_time(model:kvgauge_prefix_hit:ratio_rate2m[6h:1m] offset 10m) >= 60
+  - name: kvgauge-efficiency
+    interval: 15s
+    rules:
+    - record: pod:kvgauge_prompt_tokens:rate2m
+      expr: sum without (target, rank) (rate(kvgauge_prompt_tokens_total[2m]))
+    - record: pod:kvgauge_generation_tokens:rate2m
+      expr: sum without (target, rank) (rate(kvgauge_generation_tokens_total[2m]))
+    - record: model:kvgauge_prompt_tokens:rate2m
+      expr: sum by (cluster, namespace, job, model, role) (pod:kvgauge_prompt_tokens:rate2m)
+    - record: model:kvgauge_generation_tokens:rate2m
+      expr: sum by (cluster, namespace, job, model, role) (pod:kvgauge_generation_tokens:rate2m)
     - record: model:kvgauge_eviction:ratio
       expr: |
         sum by (cluster, namespace, job, model, role) (kvgauge_eviction_ratio * kvgauge_kv_capacity_tokens)
@@ -255,7 +268,7 @@ spec:
     - alert: KVGaugeModelNearLimit
       expr: |
         avg_over_time(model:kvgauge_saturation:ratio[2m]) >= 0.9
-        unless avg_over_time(model:kvgauge_requests_waiting:sum[5m]) < 0.1 * model:kvgauge_replicas:count
+        unless avg_over_time(model:kvgauge_requests_waiting:sum[5m]) < model:kvgauge_replicas:count / 2
       for: 15m
       keep_firing_for: 2m
       labels:
@@ -364,8 +377,8 @@ spec:
         runbook_url: https://example.com/kvgauge/docs/runbooks.md#kvgaugeengineneverseen
     - alert: KVGaugeSidecarSilent
       expr: |
-        up{job=~".*kvgauge.*"} == 0
-        and (max_over_time(up{job=~".*kvgauge.*"}[65m]) == 1 or up{job=~".*kvgauge.*"} offset 1h == 0)
+        pod:kvgauge_scraped:bool == 0
+        and (max_over_time(pod:kvgauge_scraped:bool[65m]) == 1 or pod:kvgauge_scraped:bool offset 1h == 0)
         unless on (cluster, namespace, pod) kube_pod_deletion_timestamp
       for: 2m
       keep_firing_for: 1m
