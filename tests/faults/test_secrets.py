@@ -56,6 +56,12 @@ def test_no_log_page_or_recording_has_them(tmp_path, login, token):
         assert_clean(result.stderr + (tmp_path / "run").read_text())
 
 
+def test_a_redirect_that_adds_a_slash_keeps_the_path_and_query_as_given():
+    routes = {f"/a%3Fb{PATH}": redirect("/a%3Fb/metrics/?key=other"), f"/a%3Fb/metrics/?key={SECRET}": PAGE}
+    with StandIn(routes) as engine, sidecar("--engine-url", f"{engine.url}/a%3Fb{PATH}") as running:
+        assert Watch(running, engine).when(lambda page: page("engine_up"))("requests_running") == 40
+
+
 @pytest.mark.parametrize(
     "arguments",
     [
