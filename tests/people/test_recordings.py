@@ -3,11 +3,16 @@
 from collections import Counter
 from functools import cache
 
+import msgspec
 import pytest
 
 from kvgauge.diagnosis.engine import diagnose
+from kvgauge.diagnosis.glance import Glance
 from kvgauge.diagnosis.incidents import Chronicle
-from tests.support.pages import about, recordings, replayed
+from kvgauge.pipeline import Monitor
+from kvgauge.settings import Settings
+from kvgauge.sources.recording import read_recording
+from tests.support.pages import RECORDINGS, about, recordings, replayed
 
 TROUBLE = {"overload": "saturated", "stall": "stalled", "down": "down"}
 WORDS = {"kv": "KV memory", "prefill": "prefill", "slots": "the limit on running requests"}
@@ -100,3 +105,14 @@ def test_a_stall_is_not_blamed_on_capacity():
     story = story_of("vllm-0.36.0-stall")
     assert story.incidents[0].kind == "stalled"
     assert all("replica" not in incident.finding.next_step for incident in story.incidents)
+
+
+@pytest.mark.parametrize("name", recordings("*-overload-*"))
+def test_a_glance_at_any_time_in_an_overload_names_it_and_promises_no_end(name):
+    scrapes = list(read_recording(RECORDINGS / name / "scrapes.jsonl.gz"))
+    (phase,) = (phase for phase in about(name)["phases"] if phase["intent"] == "overload")
+    for start in range(int(phase["start"]) + 12, int(phase["end"]) - 6, 5):
+        monitor, glance = Monitor(name, Settings()), Glance()
+        later = (msgspec.structs.replace(scrape, t=scrape.t - start) for scrape in scrapes if scrape.t >= start)
+        seen = next(filter(glance.is_enough, map(monitor.observe, later)))
+        assert diagnose(seen).ranks[0].state == f"saturated ({phase['cause']})", start

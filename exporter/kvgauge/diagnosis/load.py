@@ -9,6 +9,7 @@ from kvgauge.diagnosis.words import count, duration, joined, number, percent, ti
 _NEAR_LIMIT = 0.85
 _FULL_POOL = 0.15  # headroom below which a raw usage gauge looks alarming
 _SOON = 60.0
+_LONGER_THAN_A_LULL = 20.0  # seconds; arrivals dip for a few even in a lasting overload
 # A queue that changes by less than this share of itself in a second is steady.
 _STEADY = 0.01
 
@@ -75,7 +76,7 @@ def _saturated(rank: Rank, cache: Finding) -> Finding:
     evidence = [*_evidence(rank), *_evidence_of_cause(rank)]
 
     has_room = is_measured(rank) and (workload.arrivals_per_second or 0) < (workload.capacity_per_second or 0)
-    if has_room and (trend == "shrinking" or not rank.reading.waiting):
+    if has_room and rank.watched >= _LONGER_THAN_A_LULL and (trend == "shrinking" or not rank.reading.waiting):
         verdict = f"Saturated{by}, but demand is now below capacity: {_queue(rank)}."
         return Finding("draining", "warning", verdict, evidence, joined("It should clear. If it returns:", remedy))
     at = f" at {times(saturation.ratio)} capacity" if is_measured(rank) else ""
