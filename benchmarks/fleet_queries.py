@@ -20,8 +20,9 @@ from statistics import median
 import promql_parser
 from aiohttp import web
 
+from tests.support.pages import recordings
 from tests.support.places import ROOT, free_port
-from tests.support.prometheus import RECORDINGS, RULE_FILES, backfill, replay, rules, running, series
+from tests.support.prometheus import RULE_FILES, backfill, replay, rules, running, series
 
 DASHBOARD = ROOT / "grafana" / "dashboards" / "fleet.json"
 TARGET_SECONDS = 1
@@ -36,7 +37,7 @@ def serve_pods(models):
     def render(samples):
         return re.sub(r'\bmodel="[^"]*"', 'model="MODEL"', "".join(f"{name} {value}\n" for name, value in samples))
 
-    loops = [[render(samples).encode() for samples in replay(recording).values()] for recording in RECORDINGS]
+    loops = [[render(samples).encode() for samples in replay(recording).values()] for recording in recordings()]
 
     async def page(request):
         number = int(request.match_info["number"])

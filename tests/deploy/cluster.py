@@ -9,8 +9,9 @@ from pathlib import Path
 import trustme
 import yaml
 
-from tests.deploy.processes import running, wait_for
+from tests.deploy.processes import running
 from tests.support.places import ROOT, free_port, program
+from tests.support.processes import eventually
 
 MANIFESTS = ROOT / "config" / "kubernetes"
 
@@ -93,7 +94,7 @@ def control_plane(folder):
         stack.enter_context(running(program("etcd"), *etcd, logs=folder))
         stack.enter_context(running(program("kube-apiserver"), *apiserver, logs=folder))
         cluster = Cluster(folder)
-        wait_for(lambda: cluster.attempt("get", "--raw=/readyz").returncode == 0)
+        eventually(lambda: cluster.attempt("get", "--raw=/readyz").returncode == 0, 120)
         cluster.kubectl("create", f"--filename={ROOT / '.tools' / 'crds.json'}")
         cluster.kubectl("wait", "--for=condition=Established", "crd", "--all")
         yield cluster

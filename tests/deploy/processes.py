@@ -1,19 +1,8 @@
-"""Starting real servers and waiting for them."""
+"""A real server in the background, with its output in a folder."""
 
 import subprocess
-import time
 from contextlib import contextmanager
 from pathlib import Path
-
-import httpx
-
-
-def wait_for(probe, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not (result := probe()):
-        assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.2)
-    return result
 
 
 @contextmanager
@@ -25,12 +14,3 @@ def running(command, *arguments, logs):
     finally:
         process.terminate()
         process.wait()
-
-
-def fetch(url):
-    """The body of a successful answer, else an empty one."""
-    try:
-        response = httpx.get(url, trust_env=False)
-    except httpx.TransportError:
-        return ""
-    return response.text if response.is_success else ""

@@ -13,8 +13,9 @@ import pytest
 import yaml
 
 from tests.deploy.cluster import MANIFESTS, namespace
-from tests.deploy.processes import running, wait_for
+from tests.deploy.processes import running
 from tests.support.places import program
+from tests.support.processes import eventually
 
 SCALED_OBJECT = yaml.safe_load((MANIFESTS / "autoscaling" / "unified.yaml").read_text())["spec"]
 TRIGGERS = {trigger["name"]: trigger for trigger in SCALED_OBJECT["triggers"]}
@@ -197,7 +198,7 @@ def test_what_the_autoscaler_decides(cluster):
         cluster.kubectl("wait", "--for=condition=Available", f"apiservice/v1beta1.{METRICS_API}", "--timeout=120s")
         cluster.create(*map(namespace, CASES), *(deployment(name, case.replicas) for name, case in CASES.items()))
         with running(program("kube-controller-manager"), *controllers, logs=cluster.folder):
-            wait_for(lambda: counts("status") == counts("spec"))
+            eventually(lambda: counts("status") == counts("spec"), 120)
             cluster.create(*map(autoscaler, CASES))
-            wait_for(lambda: all(asked[name, "hold"] >= 3 for name in CASES))  # two whole rounds each
+            eventually(lambda: all(asked[name, "hold"] >= 3 for name in CASES), 120)  # two whole rounds each
     assert counts("spec") == {name: case.replicas_after for name, case in CASES.items()}

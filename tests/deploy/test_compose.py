@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.deploy.processes import running, wait_for
+from tests.deploy.processes import running
 from tests.support import prometheus
 from tests.support.places import KVGAUGE, ROOT, free_port, program
+from tests.support.processes import eventually
 
 
 @pytest.fixture(scope="module")
@@ -31,5 +32,5 @@ def test_prometheus_scrapes_the_demo_and_evaluates_the_rules(services, tmp_path)
     config = mounts["prometheus.yml"].read_text().replace("kvgauge:9488", demo).replace("rules/", f"{mounts['rules']}/")
     arguments = [argument.replace("0.0.0.0:9488", demo) for argument in services["kvgauge"]["command"]]
     with running(KVGAUGE, *arguments, logs=tmp_path), prometheus.running(yaml.safe_load(config), major=3) as server:
-        wait_for(lambda: server.query('pod:kvgauge_saturation:ratio{job="kvgauge", namespace="demo", pod="demo-0"}'))
+        eventually(lambda: server.query('pod:kvgauge_saturation:ratio{job="kvgauge", namespace="demo", pod="demo-0"}'))
         assert server.api("rules", type="alert")["groups"]

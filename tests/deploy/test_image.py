@@ -5,10 +5,12 @@ import os
 import shutil
 import subprocess
 
+import httpx
 import pytest
 
-from tests.deploy.processes import fetch, running, wait_for
+from tests.deploy.processes import running
 from tests.support.places import ROOT, free_port, program
+from tests.support.processes import eventually
 
 BASE = ROOT / ".tools" / "base-image.tar"
 
@@ -50,6 +52,9 @@ def test_the_entry_point_serves_an_engines_metrics(buildah, config, engine_url, 
         "--env=KVGAUGE_PORT=tcp://127.0.0.1:9488",  # Kubernetes sets this for a Service named kvgauge
     ]
     command = ["run", "--isolation=chroot", *variables, "kvgauge", *config["Entrypoint"], *config["Cmd"]]
-    with running(*buildah, *command, logs=tmp_path):
-        wait_for(lambda: "kvgauge_headroom_ratio{" in fetch(f"http://{listen}/metrics"))
-        assert "kvgauge" in fetch(f"http://{listen}/")  # its template is a data file, which a wheel can lose
+    with (
+        running(*buildah, *command, logs=tmp_path),
+        httpx.Client(base_url=f"http://{listen}", trust_env=False) as client,
+    ):
+        eventually(lambda: "kvgauge_headroom_ratio{" in client.get("/metrics").text)
+        assert client.get("/").is_success  # its template is a data file, which a wheel can lose

@@ -1,7 +1,5 @@
 """The alerts over the real recordings, judged by what the clients saw. `pytest -s` prints the comparison."""
 
-import gzip
-import json
 import statistics
 from collections import defaultdict
 from functools import cache
@@ -9,8 +7,8 @@ from functools import cache
 import pytest
 import yaml
 
-from tests.support.places import DATA
-from tests.support.prometheus import RECORDINGS, RULE_FILES, RULES, START, STEP, pod, replayed
+from tests.support.pages import about, client_log, recordings
+from tests.support.prometheus import RULE_FILES, RULES, START, STEP, pod, replayed
 
 DEADLINE = 30
 RIVALS = [
@@ -26,9 +24,8 @@ CONTENDERS = {
 }
 
 
-@cache
 def phases(recording):
-    return json.loads((DATA / "recordings" / recording / "about.json").read_text())["phases"]
+    return about(recording)["phases"]
 
 
 def intends(recording, *intents):
@@ -41,9 +38,9 @@ def incidents(recording):
 
     A first token is late after 2 s, and after five times the median of the opening, light phase.
     """
-    with gzip.open(DATA / "recordings" / recording / "requests.jsonl.gz") as lines:
-        served = [request for request in map(json.loads, lines) if request["ttft"] is not None]
-    light = statistics.median(each["ttft"] for each in served if each["phase"] == phases(recording)[0]["name"])
+    served = [request for request in client_log(recording) if request["ttft"] is not None]
+    opening = phases(recording)[0]["name"]
+    light = statistics.median(each["ttft"] for each in served if each["phase"] == opening)
     waits = sorted((each["send"], each["send"] + each["ttft"]) for each in served if each["ttft"] > max(2, 5 * light))
     spells = []
     for start, end in waits:
@@ -54,15 +51,15 @@ def incidents(recording):
     return [(start, end) for start, end in spells if end - start >= 10]
 
 
-HEALTHY = [recording for recording in RECORDINGS if not intends(recording, "overload", "stall", "down")]
-STALLED = [recording for recording in RECORDINGS if intends(recording, "stall")]
+HEALTHY = [recording for recording in recordings() if not intends(recording, "overload", "stall", "down")]
+STALLED = [recording for recording in recordings() if intends(recording, "stall")]
 LONG_INCIDENTS = [
-    (recording, start) for recording in RECORDINGS for start, end in incidents(recording) if end - start >= DEADLINE
+    (recording, start) for recording in recordings() for start, end in incidents(recording) if end - start >= DEADLINE
 ]
 
 
 def fleet():
-    return [pod(recording, namespace=recording) for recording in RECORDINGS]
+    return [pod(recording, namespace=recording) for recording in recordings()]
 
 
 @pytest.fixture(scope="module")
@@ -120,7 +117,7 @@ def notifications(prometheus, matchers):
     """A recording for each time that its pages begin, or its warnings begin with no page to inhibit them."""
     pages = firing(prometheus, f'{matchers},severity="critical"')
     warnings = firing(prometheus, f'{matchers},severity!="critical"')
-    for recording in RECORDINGS:
+    for recording in recordings():
         for seconds in (pages[recording], warnings[recording] - pages[recording]):
             yield from (recording for second in seconds if second - STEP not in seconds)
 

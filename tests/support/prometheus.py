@@ -8,7 +8,6 @@ import json
 import re
 import subprocess
 import tempfile
-import time
 from bisect import bisect_right
 from collections import defaultdict
 from contextlib import contextmanager
@@ -20,11 +19,12 @@ import httpx
 import promql_parser
 import yaml
 
-from tests.support.places import DATA, KVGAUGE, ROOT, free_port, program
+from tests.support.pages import RECORDINGS, recordings
+from tests.support.places import KVGAUGE, ROOT, free_port, program
+from tests.support.processes import eventually
 
 RULES = ROOT / "config" / "prometheus"
 RULE_FILES = (RULES / "recording-rules.yaml", RULES / "alerts.yaml")
-RECORDINGS = sorted(folder.name for folder in (DATA / "recordings").iterdir())
 START = 1_767_225_600  # Every replay begins here, at the start of 2026.
 STEP = 5
 
@@ -59,20 +59,11 @@ def serving(command, scratch):
         httpx.Client(base_url=f"http://{address}", trust_env=False, timeout=120) as client,
     ):
         try:
-            deadline = time.monotonic() + 120
-            while not _is_ready(client):
-                assert process.poll() is None and time.monotonic() < deadline, log.read_text()
-                time.sleep(0.05)
+            eventually(lambda: process.poll() is not None or client.get("/-/ready").is_success, 120)
+            assert process.poll() is None, log.read_text()
             yield client
         finally:
             process.terminate()
-
-
-def _is_ready(client):
-    try:
-        return client.get("/-/ready").is_success
-    except httpx.TransportError:
-        return False
 
 
 @contextmanager
@@ -118,7 +109,7 @@ def pod(recording, **labels):
 @cache
 def replay(recording):
     """What the sidecar would have served during a recording, as {time: [(series, value)]}."""
-    file = DATA / "recordings" / recording / "scrapes.jsonl.gz"
+    file = RECORDINGS / recording / "scrapes.jsonl.gz"
     command = [KVGAUGE, "replay", file, "--format", "openmetrics", "--start", str(START)]
     pages = defaultdict(list)
     for name, value, at in re.findall(r"^(\w.*) (\S+) (\S+)$", subprocess.check_output(command, text=True), re.M):
@@ -146,7 +137,7 @@ def scrape(recording, labels, interval=STEP):
 @contextmanager
 def replayed(pods=None, *, interval=STEP, rule_files=RULE_FILES, major=2):
     """Prometheus holding these pods (every recording by default), their recorded series and ALERTS."""
-    samples = [sample for each in pods or map(pod, RECORDINGS) for sample in scrape(*each, interval)]
+    samples = [sample for each in pods or map(pod, recordings()) for sample in scrape(*each, interval)]
     end = max(at for _, _, at in samples)
     # Backfilled data has no staleness markers. A lookback of one scrape makes a series vanish as it does live.
     flags = [f"--query.lookback-delta={interval * 1000 - 1}ms"]
