@@ -8,6 +8,7 @@ COUNTED = (
     *("prompt_tokens", "generation_tokens", "prefilled_tokens", "decoded_tokens", "steps", "preemptions", "rejected"),
     *("query_tokens", "device_hits", "arrived", "started", "finished"),
     *("finished_prompt_tokens", "finished_output_tokens"),
+    *("prefills", "prefill_seconds", "token_gaps", "token_gap_seconds"),
 )
 
 

@@ -54,3 +54,21 @@ def test_a_pool_that_wavers_or_has_stopped_filling_is_not_running_out():
         None
     }
     assert Engine().run(40, headroom=lambda second: 0.9 - min(second, 25) / 50)[-1].exhaustion_seconds is None
+
+
+def test_a_good_cache_that_goes_idle_is_not_warming():
+    engine = Engine()
+    engine.run(30, serves=1, hit=0.9)
+    assert not engine.run(120)[-1].cache.warming
+
+
+def test_kv_handed_over_by_a_prefill_worker_evicts_too():
+    ranks = Engine(role="decode").run(120, serves=1, running=2, gains={"prefilled_tokens": 1})
+    assert ranks[-1].cache.eviction_ratio == approx(0.32)
+
+
+def test_throughput_recovers_within_a_window():
+    engine = Engine()
+    engine.run(60, serves=10, running=20)
+    engine.run(40, gains={"arrived": 10})
+    assert engine.run(61, serves=1, running=2)[-1].cache.throughput_ratio == 1

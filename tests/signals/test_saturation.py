@@ -78,7 +78,7 @@ def test_a_queue_on_a_gauge_that_froze_with_the_last_request_fades():
 
 def test_a_frozen_engine_is_stalled_and_teaches_nothing_about_capacity():
     engine = at_work()
-    frozen = engine.run(30)
+    frozen = engine.run(30, gains={"arrived": 10})
     assert stalls(frozen) == [False] * 9 + [True] * 21
     assert (frozen[-1].saturation.cause, frozen[-1].saturation.ratio, frozen[-1].cache.throughput_ratio < 0.7) == (
         "stall",
@@ -124,3 +124,44 @@ def test_a_slot_limit_is_learned_from_brief_queues_and_forgotten_when_passed():
 def test_a_fixed_number_of_clients_is_no_slot_limit():
     ranks = Engine().run(30, serves=10, running=lambda s: 11 - s % 2, waiting=lambda s: s % 2)
     assert ranks[-1].workload.slots is None
+
+
+def test_one_request_on_its_way_into_a_roomy_engine_is_no_queue():
+    engine, timings = Engine(), {"prefills": 0.05, "prefill_seconds": 0.005, "token_gaps": 400, "token_gap_seconds": 8}
+    engine.run(120, serves=0.05, output=8000, running=8, gains=timings)
+    assert not any(alarms(engine.run(1, serves=0.05, output=8000, waiting=1, gains=timings)))
+
+
+def test_a_passing_slowdown_is_not_remembered_for_ever():
+    engine = at_work()
+    engine.run(60, serves=4, waiting=lambda second: 5 * second)
+    rank = engine.run(900, serves=5, running=10, waiting=0)[-1]
+    assert (rank.saturation.ratio, rank.saturation.quality) == (approx(0.5, abs=0.07), "estimate")
+
+
+def test_one_long_answer_does_not_make_requests_endless():
+    engine = at_work()
+    assert engine.run(200, running=1, gains={"decoded_tokens": 50, "steps": 50})[-1].workload.output_tokens < 10_000
+
+
+def test_requests_that_cannot_be_counted_give_no_rate_or_delay():
+    ranks = Engine(without=("started", "finished")).run(60, serves=100, running=200, waiting=2)
+    assert not any(alarms(ranks))
+    last = ranks[-1]
+    assert (last.saturation.queue_delay, last.headroom_requests, last.workload.arrivals_per_second) == (None,) * 3
+
+
+def test_a_model_that_gives_no_tokens_learns_its_capacity_too():
+    ranks = Engine().run(60, serves=100, output=0, running=3, waiting=lambda second: 200 * second)
+    assert ranks[-1].saturation.ratio == approx(3, abs=0.1)
+
+
+def test_two_lost_requests_far_apart_are_no_stall():
+    engine = Engine()
+    assert not any(stalls([rank for _ in range(3) for rank in engine.run(1, gains={"arrived": 1}) + engine.run(99)]))
+
+
+@pytest.mark.parametrize("capacity", [100_000, None])
+def test_a_long_prompt_that_joins_a_busy_engine_is_no_stall(capacity):
+    engine = at_work(capacity_tokens=capacity)
+    assert not any(stalls(engine.run(1, serves=10, running=21, headroom=0.4) + engine.run(30)))

@@ -1,6 +1,7 @@
 """Whether the prefix cache pays off: hit rate, evictions and the efficiency score."""
 
 import math
+from collections import deque
 
 from kvgauge.assessment import Cache, Workload
 from kvgauge.reading import Quality, Reading
@@ -20,19 +21,22 @@ _ENOUGH_REQUESTS = 10
 class CacheWatch:
     def __init__(self, window: float, lifetime: Flow) -> None:
         self._window = window
-        self._stored = lifetime.prefilled + lifetime.decoded  # tokens written since the cache was last empty
+        self._stored = lifetime.stored  # tokens written since the cache was last empty
         self._requests = lifetime.started
         self._earlier: float | None = None
         self._storm: tuple[float, float] | None = None  # until when, and the hit ratio that ends it sooner
-        self._done = self._possible = 0.0
+        self._last_ratio = lifetime.hits / lifetime.queries if lifetime.queries else 0
+        self._shortfalls: deque[tuple[float, float]] = deque()  # when, and how many requests below capacity
 
     def assess(self, history: History, flow: Flow, reading: Reading, workload: Workload, standing: bool) -> Cache:
         if reading.sleeping:  # sleep empties the cache
-            self._stored = self._requests = 0
-        self._stored += flow.prefilled + flow.decoded
+            self._stored = self._requests = self._last_ratio = 0
+        self._stored += flow.stored
         self._requests += flow.started
         window = history.flow(self._window)
         hit_ratio = _hit_ratio(window, reading)
+        if hit_ratio is not None and not reading.sleeping:
+            self._last_ratio = hit_ratio
         if hit_ratio is not None and max(window.started, window.finished) >= _ENOUGH_REQUESTS:
             self._earlier = max(hit_ratio, (self._earlier or 0) * math.exp(-flow.seconds / _EARLIER_MEMORY))
 
@@ -41,17 +45,19 @@ class CacheWatch:
         if quality != "absent" and reading.capacity_tokens and window.seconds:
             per_window = self._evicted(window, reading) * self._window / window.seconds
             evictions = min(per_window / reading.capacity_tokens, 1)
-        throughput = self._throughput(flow, window, workload, standing)
-        known = hit_ratio is not None and evictions is not None and throughput is not None
+        throughput = self._throughput(history, flow, window, workload, standing)
+        efficiency = None
+        if hit_ratio is not None and evictions is not None and throughput is not None:
+            efficiency = hit_ratio * (1 - evictions) * throughput
         return Cache(
             hit_ratio=hit_ratio,
             earlier_hit_ratio=self._earlier,
-            warming=self._warming(hit_ratio, reading),
+            warming=self._warming(reading),
             eviction_ratio=evictions,
             eviction_quality=quality,
             throughput_ratio=throughput,
             recompute_ratio=_recompute_ratio(window, reading, workload),
-            efficiency=(hit_ratio or 0) * (1 - (evictions or 0)) * (throughput or 0) if known else None,
+            efficiency=efficiency,
             storm=None if evictions is None or reading.totals.hit_tokens is None else self._storms(history, reading),
         )
 
@@ -59,20 +65,26 @@ class CacheWatch:
         if reading.totals.evicted_tokens is not None:
             return flow.evicted
         # Once the pool has been filled, each new token displaces a cached one.
-        return min(flow.prefilled + flow.decoded, max(self._stored - (reading.capacity_tokens or 0), 0))
+        return min(flow.stored, max(self._stored - (reading.capacity_tokens or 0), 0))
 
-    def _warming(self, hit_ratio: float | None, reading: Reading) -> bool | None:
+    def _warming(self, reading: Reading) -> bool | None:
         if reading.totals.hit_tokens is None:
             return None
         filled = self._stored >= (reading.capacity_tokens or math.inf) and self._requests >= 2 * _ENOUGH_REQUESTS
-        return (hit_ratio or 0) < LOW_HIT_RATIO and not filled and self._requests < _COLD_REQUESTS
+        return self._last_ratio < LOW_HIT_RATIO and not filled and self._requests < _COLD_REQUESTS
 
-    def _throughput(self, flow: Flow, window: Flow, workload: Workload, standing: bool) -> float | None:
+    def _throughput(
+        self, history: History, flow: Flow, window: Flow, workload: Workload, standing: bool
+    ) -> float | None:
         """With no queue, all that was offered was done. With one, the capacity could have been."""
-        fade = math.exp(-flow.seconds / self._window)
-        possible = (workload.capacity_per_second or 0) * flow.seconds if standing else flow.finished
-        self._done, self._possible = self._done * fade + flow.finished, self._possible * fade + possible
-        return min(self._done / self._possible, 1) if self._possible and (window.finished or standing) else None
+        now = history.now
+        if standing and workload.capacity_per_second:
+            self._shortfalls.append((now.t, workload.capacity_per_second * flow.seconds - flow.finished))
+        while self._shortfalls and self._shortfalls[0][0] <= now.t - window.seconds:
+            self._shortfalls.popleft()
+        unserved = max(now.waiting + now.running + window.rejected, window.knocks - window.finished)
+        possible = window.finished + min(max(sum(count for _, count in self._shortfalls), 0), unserved)
+        return window.finished / possible if possible else None
 
     def _storms(self, history: History, reading: Reading) -> bool:
         t, lately = history.now.t, history.flow(_STORM_SECONDS)

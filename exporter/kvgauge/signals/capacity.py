@@ -1,5 +1,6 @@
 """How many requests of the recent shape a rank can serve: estimated from costs, corrected when a queue stands."""
 
+import math
 from typing import NamedTuple
 
 from kvgauge.signals.cost import Cost, CostModel
@@ -7,6 +8,7 @@ from kvgauge.signals.flow import Flow
 from kvgauge.signals.shape import RecentShape, Shape
 
 _MEMORY = 15.0  # seconds at the limit
+_KEPT = 180.0  # seconds over which what was learned gives way to the estimate again
 _DOUBT = 2.0  # the estimate weighs as much as this many seconds at the limit
 _LEARNED = 5.0
 _USABLE_POOL = 0.95  # requests do not pack a pool to its last block
@@ -26,6 +28,20 @@ class Estimate(NamedTuple):
     @property
     def per_second(self) -> float | None:
         return self.per_second_with(self.batch)
+
+    @property
+    def counted_shape(self) -> Shape | None:
+        return self.shape if self.shape and self.shape.counted else None
+
+    @property
+    def requests_per_second(self) -> float | None:
+        """`per_second` is in the units of the arrivals, which are requests only if those can be counted."""
+        return self.per_second if self.counted_shape else None
+
+    @property
+    def prefill_seconds(self) -> float:
+        """Of a typical request, or 0."""
+        return self.timed.prefill * self.counted_shape.computed if self.timed and self.counted_shape else 0
 
     def per_second_with(self, batch: float) -> float | None:
         seconds = self.cost.seconds(self.shape.computed, self.shape.output, batch) if self.cost and self.shape else 0
@@ -64,6 +80,8 @@ class Capacity:
     def add(self, flow: Flow, *, at_limit: bool) -> None:
         self._shape.add(flow)
         self._lately = self._lately.then(flow, _MEMORY)
+        if self._at_limit.seconds:  # the engine's speed may change, and only the costs would show it
+            self._at_limit = self._at_limit.times(math.exp(-flow.seconds / _KEPT))
         self._costs.add(flow, self._shape.computed, busy=at_limit)
 
     def add_at_limit(self, flow: Flow, batch: float) -> None:
@@ -77,16 +95,20 @@ class Capacity:
         batch = slots or self.learned_slots or (self._usual_slots if self.peak <= self._usual_slots else 2 * self.peak)
         if shape and shape.pool_share:
             batch = max(min(batch, _USABLE_POOL / shape.pool_share), 1)
-        timed, seconds_per_token = self._costs.cost, self._shape.seconds_per_token
-        cost = timed or (Cost(seconds_per_token, 0, 0) if seconds_per_token else None)
+        timed, seen = self._costs.cost, self._at_limit
+        cost = timed or self._untimed_cost()
         if cost is None:
             return Estimate(batch, shape)
-        seen = self._at_limit
-        done = cost.seconds(seen.prefilled, seen.decoded, self._batch_at_limit)
-        estimate = Estimate(batch, shape, cost, timed, (done + _DOUBT) / (seen.seconds + _DOUBT))
-        rate = estimate.per_second or 0
-        if seen.seconds >= _LEARNED and rate / _SIMILAR < seen.finished / seen.seconds < rate * _SIMILAR:
-            return estimate._replace(learned=True)
+        at_limit = (cost.seconds(seen.prefilled, seen.decoded, self._batch_at_limit) + _DOUBT) / (seen.seconds + _DOUBT)
         # Whatever the costs say, the engine can do what it is doing.
         shown = cost.seconds(self._lately.prefilled, self._lately.decoded, batch) / (self._lately.seconds + _DOUBT / 4)
-        return estimate._replace(speed=shown) if shown > estimate.speed else estimate
+        estimate = Estimate(batch, shape, cost, timed, max(at_limit, shown))
+        rate = estimate.requests_per_second or 0
+        learned = seen.seconds >= _LEARNED and rate / _SIMILAR < seen.finished / seen.seconds < rate * _SIMILAR
+        return estimate._replace(learned=learned)
+
+    def _untimed_cost(self) -> Cost | None:
+        if seconds_per_token := self._shape.seconds_per_token:
+            return Cost(seconds_per_token, 0, 0)
+        seen = self._at_limit  # a model that gives no tokens, as for embeddings
+        return Cost(0, 0, seen.seconds / seen.prefilled) if seen.prefilled else None

@@ -9,23 +9,23 @@ from kvgauge.signals.history import History, Point
 
 _SECONDS = 10.0
 _NEARLY_ALL = 0.85
+_SHORT_ANSWER = 24
 _MOSTLY_FULL = 0.8
 _BRIEF = 0.3  # seconds of queue
 
 
 def binding(history: History, estimate: Estimate, now: Reading, slots: float | None) -> Cause:
     """Judged at the moments when there was a queue."""
-    points = _queued(history)
-    brief = estimate.per_second and max(point.waiting for point in points) < _BRIEF * estimate.per_second
-    if brief and not history.flow(_SECONDS).preemptions and (limit := first_to_bind(estimate)):
+    if history.flow(_SECONDS).preemptions:
+        return "kv"
+    points, rate = _queued(history), estimate.requests_per_second
+    if rate and max(point.waiting for point in points) < _BRIEF * rate and (limit := first_to_bind(estimate)):
         return limit  # requests are refused or slowed before a queue forms
     usage, running = median(point.usage for point in points), median(point.running for point in points)
     request = (estimate.shape and estimate.shape.pool_share) or usage / max(running, 1)
     prefill_share = max(estimate.prefill_share or 0, _time_without_decoding(history, estimate, now))
     at_ceiling = _stands_at(slots or max(point.running for point in history.points), history, estimate)
 
-    if history.flow(_SECONDS).preemptions:
-        return "kv"
     if slots and at_ceiling and prefill_share < _NEARLY_ALL:
         return "slots"
     # Requests of one size come and go in waves, so a pool that binds need not be full at every look.
@@ -35,7 +35,7 @@ def binding(history: History, estimate: Estimate, now: Reading, slots: float | N
         return "kv"
     if first_to_bind(estimate) == "kv" and _pool_is_filling(history):
         return "kv"
-    if prefill_share >= _NEARLY_ALL:
+    if prefill_share >= (_NEARLY_ALL if slots else _prefill_bound(estimate)):
         return "prefill"
     if at_ceiling:
         return "slots"
@@ -48,7 +48,7 @@ def binding(history: History, estimate: Estimate, now: Reading, slots: float | N
 def is_slot_limit(peak: float, history: History, estimate: Estimate) -> bool:
     """Whether requests have more than once been kept out at the highest count ever run, for no other reason."""
     pool_share = (estimate.shape and estimate.shape.pool_share) or history.now.usage / max(history.now.running, 1)
-    if (estimate.prefill_share or 0) >= _NEARLY_ALL or peak * pool_share > _MOSTLY_FULL:
+    if (estimate.prefill_share or 0) >= _prefill_bound(estimate) or peak * pool_share > _MOSTLY_FULL:
         return False
     kept_out = sum(point.fresh and point.running + point.waiting > peak for point in history.points)
     return kept_out >= 2 and _stands_at(peak, history, estimate)
@@ -61,6 +61,12 @@ def first_to_bind(estimate: Estimate) -> Cause | None:
     if estimate.prefill_share >= _NEARLY_ALL:
         return "prefill"
     return "kv" if estimate.batch * (estimate.shape.pool_share or 0) > 0.9 else "slots"
+
+
+def _prefill_bound(estimate: Estimate) -> float:
+    """The share of time in prompts from which a flat count of running requests is put down to the token budget."""
+    # With short answers so many leave at each step that a slot limit wavers just as the budget's does.
+    return 0.5 if estimate.shape and estimate.shape.output < _SHORT_ANSWER else _NEARLY_ALL
 
 
 def _queued(history: History) -> list[Point]:

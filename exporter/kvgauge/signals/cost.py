@@ -11,6 +11,7 @@ from kvgauge.signals.flow import Flow
 _Vector = tuple[float, float, float]
 
 _MEMORY = 60.0  # seconds of work
+_FEWEST_POLLS = 20
 _NOISE = 0.15  # of a timing, relative to itself
 # Batches below this size run on other kernels, and say little about the full batch that capacity depends on.
 _SMALL_BATCH = 4
@@ -42,12 +43,12 @@ class CostModel:
         self._untimed = decoding if flow.decoded > flow.started and not flow.gaps else Flow()
         if not (flow.gap_seconds or flow.prefill_seconds):
             return
-        fade = math.exp(-flow.seconds / _MEMORY)
+        fade = math.exp(-min(flow.seconds / _MEMORY, 1 / _FEWEST_POLLS))
         self._equations = [[term * fade for term in row] for row in self._equations]
         self._add_prefills(flow, computed_per_request)
         self._add_gaps(decoding)
         if busy and flow.steps:
-            self._add((flow.steps, flow.decoded, flow.prefilled), flow.seconds, _NOISE * math.sqrt(flow.seconds))
+            self._add(flow, (flow.steps, flow.decoded, flow.prefilled), flow.seconds, _NOISE * flow.seconds)
         self.cost = self._solve()
 
     def _add_prefills(self, flow: Flow, computed_per_request: float) -> None:
@@ -63,7 +64,7 @@ class CostModel:
         step = min(self.cost.step + self.cost.decode * batch, seconds) if self.cost else seconds / 2
         # Whether one step or two go by depends on the scheduler, and that error does not average out.
         noise = math.hypot(seconds * _NOISE * (1 + 2 * together), 3 * step)
-        self._add((1, batch - 1, tokens / count * max(together, 1)), seconds, noise)
+        self._add(flow, (1, batch - 1, tokens / count * max(together, 1)), seconds, noise)
         self._prefill_bound = flow.prefill_seconds / tokens
 
     def _add_gaps(self, flow: Flow) -> None:
@@ -78,10 +79,11 @@ class CostModel:
         noise = math.hypot(seconds * _NOISE * max(math.sqrt(20 / flow.gaps), 1), doubt)
         noise *= 1 + _SMALL_BATCH / batch
         # Gaps are averaged over tokens, so the fuller steps count more.
-        self._add((1, max(batch, 1 + others), flow.prefilled * others / flow.gaps), seconds, noise)
+        self._add(flow, (1, max(batch, 1 + others), flow.prefilled * others / flow.gaps), seconds, noise)
 
-    def _add(self, amounts: _Vector, seconds: float, noise: float) -> None:
-        _accumulate(self._equations, amounts, seconds, noise)
+    def _add(self, flow: Flow, amounts: _Vector, seconds: float, noise: float) -> None:
+        """The noise is that of one second's timings. A longer poll holds more of them."""
+        _accumulate(self._equations, amounts, seconds, noise / math.sqrt(flow.seconds or 1))
 
     def _solve(self) -> Cost | None:
         equations = [row[:] for row in self._equations]

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from kvgauge.signals.history import History
+from kvgauge.signals.history import JITTER, History
 
 HORIZON = 55.0  # how far back a step or a ramp is looked for
 _AVERAGE = 40.0
-_SHORTEST = 2.75
+_SHORTEST = 3 - JITTER
 _MOST_POLLS = 60
 # Log-likelihood by which a step must explain the arrivals better than one rate does, and better than a ramp.
 _STEP, _STEP_OVER_RAMP = 6.0, 2.0

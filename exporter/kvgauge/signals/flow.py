@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from kvgauge.reading import Reading, Totals
 
+_SPECULATIVE = 1.25  # tokens per step and request that timing noise does not explain
+
 
 class Flow(NamedTuple):
     """Amounts over a stretch of time. One that the engine does not tell stays 0."""
@@ -17,10 +19,12 @@ class Flow(NamedTuple):
     started: float = 0
     first_token_seconds: float = 0
     finished: float = 0
+    guessed: float = 0  # the part of `finished` that is only a lower bound
     prompt_tokens: float = 0  # of the finished
     output_tokens: float = 0
     prefilled: float = 0
     decoded: float = 0
+    stored: float = 0  # tokens that took new blocks: computed, or brought in from elsewhere
     steps: float = 0
     queries: float = 0
     hits: float = 0
@@ -57,6 +61,10 @@ class Flow(NamedTuple):
         return Flow._make([old * fade + new for old, new in zip(self, later, strict=True)])
 
 
+def filled(totals: Totals, fallback: Totals) -> Totals:
+    return Totals._make([other if own is None else own for own, other in zip(totals, fallback, strict=True)])
+
+
 def gains(before: Totals, now: Totals) -> Totals:
     return Totals._make(
         [None if old is None or new is None else max(new - old, 0) for old, new in zip(before, now, strict=True)]
@@ -69,6 +77,8 @@ def counted(gain: Totals) -> Flow:
     computed = None if gain.prompt_tokens is None else max(gain.prompt_tokens - (hits or 0), 0)
     prefilled = _first(gain.prefilled_tokens, computed)
     prompt_tokens = _first(gain.finished_prompt_tokens, gain.prompt_tokens)
+    decoded = _first(gain.decoded_tokens, gain.generation_tokens)
+    looked_up = gain.query_tokens is not None and gain.device_hits is not None
     return Flow(
         knocks=gain.arrived or 0,
         rejected=gain.rejected or 0,
@@ -78,7 +88,8 @@ def counted(gain: Totals) -> Flow:
         prompt_tokens=prompt_tokens,
         output_tokens=_first(gain.finished_output_tokens, gain.generation_tokens),
         prefilled=prefilled,
-        decoded=_first(gain.decoded_tokens, gain.generation_tokens),
+        decoded=decoded,
+        stored=decoded + (max((gain.query_tokens or 0) - (gain.device_hits or 0), 0) if looked_up else prefilled),
         steps=gain.steps or 0,
         queries=0 if hits is None else gain.query_tokens or 0,
         hits=0 if gain.query_tokens is None else hits or 0,
@@ -97,8 +108,8 @@ def with_gauges(flow: Flow, seconds: float, before: Reading, now: Reading) -> Fl
     """Adds what the gauges show. Arrivals are those that left, and those that are more inside than before."""
     running, waiting = (before.running or 0, now.running or 0), (before.waiting or 0, now.waiting or 0)
     known = None not in (before.running, now.running, before.waiting, now.waiting)
-    inside = running[1] + waiting[1] - running[0] - waiting[0] if known else 0
-    return flow._replace(
+    inside = running[1] + waiting[1] - running[0] - waiting[0] if known and not flow.guessed else 0
+    return _as_single_tokens(flow, seconds, min(running), now.totals)._replace(
         seconds=seconds,
         arrivals=flow.finished + flow.rejected + inside,
         carried=running[0],
@@ -107,6 +118,19 @@ def with_gauges(flow: Flow, seconds: float, before: Reading, now: Reading) -> Fl
         running_squared=running[1] ** 2 * seconds,
         usage_by_running=live_usage(now) * running[1] * seconds,
     )
+
+
+def _as_single_tokens(flow: Flow, seconds: float, running: float, totals: Totals) -> Flow:
+    """A step that gives each request several tokens, as in speculative decoding, counts as that many shorter ones."""
+    if not (flow.gaps and flow.steps) or totals.finished is None:
+        return flow
+    tokens_per_gap = (flow.decoded - flow.started) / flow.gaps
+    if tokens_per_gap > _SPECULATIVE and totals.decoded_tokens == totals.generation_tokens:  # a gap is timed per step
+        return flow._replace(steps=flow.steps * tokens_per_gap, gaps=flow.gaps * tokens_per_gap)
+    decoding = flow.gap_seconds / seconds  # the mean batch, if the engine never paused
+    if min(running, decoding) >= 3 and flow.decoded / flow.steps > _SPECULATIVE * decoding:
+        return flow._replace(steps=flow.decoded / decoding)
+    return flow
 
 
 def live_usage(reading: Reading) -> float:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from kvgauge.signals.flow import Flow
 
 # Polls come a little early or late; a window of 10 s should reach the point from 10.02 s ago.
-_JITTER = 0.25
+JITTER = 0.25
 
 
 class Point(NamedTuple):
@@ -39,5 +39,5 @@ class History:
         return self.now.flow.minus(self.points[self._index(seconds)].flow)
 
     def _index(self, seconds: float) -> int:
-        index = bisect_left(self.points, self.now.t - seconds - _JITTER, key=lambda point: point.t)
+        index = bisect_left(self.points, self.now.t - seconds - JITTER, key=lambda point: point.t)
         return max(min(index, len(self.points) - 2), 0)

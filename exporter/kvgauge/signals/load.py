@@ -17,9 +17,6 @@ class Load:
     def __init__(self, settings: Settings, usual_slots: float, t: float, lifetime: Flow) -> None:
         self._settings = settings
         self._capacity = Capacity(usual_slots, lifetime)
-        self.interrupt(t)
-
-    def interrupt(self, t: float) -> None:
         self._queue, self._stall = QueueWatch(), StallWatch(t)
         self._unreported = Flow()
 
@@ -28,7 +25,7 @@ class Load:
         self._stall.add(point.t, flow, before, now)
         stalled = self._stall.stalled(point.t, now, self._capacity.seconds_per_prompt_token)
         if now.sleeping:
-            self.interrupt(point.t)
+            self._queue, self._unreported = QueueWatch(), Flow()
             return Saturation(0, "exact", False, stalled=stalled), Workload()
         if now.running is None and now.waiting is None:
             return Saturation(), Workload()
@@ -55,7 +52,7 @@ class Load:
         trend = history.recent(_TREND_SECONDS)[0]
         saturation = Saturation(
             ratio=max(ratio, 1) if saturated else ratio,
-            quality="exact" if estimate.learned else "estimate",
+            quality="exact" if estimate.learned and arrivals is not None else "estimate",
             saturated=saturated,
             cause=limit if saturated else None,
             queue_delay=None if stalled else delay,
@@ -63,14 +60,14 @@ class Load:
             tolerated_delay=tolerated,
             stalled=stalled,
         )
-        shape, lately = estimate.shape, history.flow(_TREND_SECONDS)
+        shape, lately = estimate.counted_shape, history.flow(_TREND_SECONDS)
         return saturation, Workload(
-            arrivals_per_second=arrivals,
+            arrivals_per_second=None if estimate.shape and not shape else arrivals,
             prompt_tokens=shape.prompt if shape else None,
             computed_tokens=shape.computed if shape else None,
             output_tokens=shape.output if shape else None,
             running=lately.running_seconds / lately.seconds if lately.seconds else point.running,
-            capacity_per_second=estimate.per_second,
+            capacity_per_second=estimate.requests_per_second,
             learned=estimate.learned,
             prefill_share=estimate.prefill_share,
             requests_in_pool=1 / shape.pool_share if shape and shape.pool_share else None,
@@ -80,14 +77,14 @@ class Load:
 
     def _learn(self, history: History, flow: Flow, now: Reading, slots: float | None, *, stalled: bool) -> None:
         """A step can outlast a poll, so time is held back until the work done in it has been reported."""
-        self._capacity.see(history.now.running)
+        capacity = self._capacity
+        capacity.see(history.now.running)
         self._unreported = Flow() if stalled else self._unreported.plus(flow)
         if not flow.progress and (history.now.running or history.now.waiting):
             return
         flow, self._unreported = self._unreported, Flow()
         at_limit = self._queue.at_limit and flow.progress
-        self._capacity.add(flow, at_limit=at_limit)
-        capacity = self._capacity
+        capacity.add(flow, at_limit=at_limit)
         if now.waiting and not (slots or capacity.learned_slots):
             estimate = capacity.estimate(now.capacity_tokens, slots)
             capacity.peak_is_limit = cause.is_slot_limit(capacity.peak, history, estimate)

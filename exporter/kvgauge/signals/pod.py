@@ -3,13 +3,11 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from kvgauge.assessment import Assessment, Rank
-from kvgauge.reading import WHOLE_SERVER
 
 
 def scheduling_ranks(assessments: Iterable[Assessment]) -> list[Rank]:
     """The ranks that hold requests, without the entries for what a server counts once."""
-    ranks = [rank for assessment in assessments for rank in assessment.ranks]
-    return [rank for rank in ranks if rank.reading.rank != WHOLE_SERVER or rank.reading.running is not None]
+    return [rank for assessment in assessments for rank in assessment.ranks if rank.reading.schedules]
 
 
 def saturation_by_model(assessments: Iterable[Assessment]) -> dict[tuple[str, str], float]:

@@ -20,6 +20,7 @@ class Shape(NamedTuple):
     computed: float
     output: float
     pool_share: float | None  # held while it runs
+    counted: bool  # otherwise a "request" here may be many
 
 
 class RecentShape:
@@ -46,12 +47,13 @@ class RecentShape:
             return None
         prompt, output = total.prompt_tokens / total.finished, total.output_tokens / total.finished
         # When answers grow longer, the tokens being decoded show it before any of those requests has ended.
-        output = max(output, total.decoded / max(total.started, total.finished) / _WAVES)
+        output = max(output, total.decoded / max(total.started, total.finished, 1) / _WAVES)
+        counted = total.guessed < total.finished / 2
+        share = (prompt + output / 2) / capacity_tokens if capacity_tokens and counted else None
         if total.usage_by_running and total.running_squared >= 4:
             # The slope of usage against running requests. Full moments count most, as prefixes are then shared.
-            return Shape(prompt, self.computed, output, total.usage_by_running / total.running_squared)
-        share = (prompt + output / 2) / capacity_tokens if capacity_tokens else None
-        return Shape(prompt, self.computed, output, share)
+            share = total.usage_by_running / total.running_squared
+        return Shape(prompt, self.computed, output, share, counted)
 
     @property
     def seconds_per_token(self) -> float | None:

@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from kvgauge.assessment import Rank, Saturation, Workload
+from kvgauge.assessment import Rank
 from kvgauge.reading import WHOLE_SERVER, Reading, Totals
 from kvgauge.settings import Settings
 from kvgauge.signals import demand, headroom
 from kvgauge.signals.cache import CacheWatch
-from kvgauge.signals.flow import Flow, counted, gains, live_usage, with_gauges
-from kvgauge.signals.history import History, Point
+from kvgauge.signals.flow import Flow, counted, filled, gains, live_usage, with_gauges
+from kvgauge.signals.history import JITTER, History, Point
 from kvgauge.signals.load import Load
 from kvgauge.signals.uncounted import UncountedRequests
 
@@ -24,8 +24,7 @@ class Tracker:
         self._offsets: dict[str, float] = {}
         self._hit_origin: str | None = None
         self._uncounted = UncountedRequests()
-        self._signals: tuple[Load, CacheWatch] | None = None
-        self._past: tuple[History, Reading, Rank] | None = None
+        self._past: tuple[History, Load, CacheWatch, Reading, Rank] | None = None
 
     def ran_backwards(self, totals: Totals) -> bool:
         pairs = (
@@ -35,36 +34,29 @@ class Tracker:
         )
         return any(old is not None and new is not None and new < old for old, new in pairs)
 
-    def interrupt(self) -> None:
-        self._past = None
-
     def assess(self, t: float, exported: Reading, share: Totals | None) -> Rank:
         """`share` is this rank's part of what the server counts once. It informs the signals, and is not exported."""
         exported = self._without_jumps(self._with_settings(exported))
-        reading = replace(exported, totals=_filled(exported.totals, share)) if share else exported
-        if self._signals is None:
+        reading = replace(exported, totals=filled(exported.totals, share)) if share else exported
+        if self._past is None:
             lifetime = counted(reading.totals)
-            self._signals = Load(self._settings, self._usual_slots, t, lifetime), CacheWatch(self._window, lifetime)
-        load, cache = self._signals
-
-        if self._past is None or t < self._past[0].now.t:
             before, flow = reading, Flow()
-            history = History(max(self._window + 10, demand.HORIZON), _point(t, reading, True, flow))
-            load.interrupt(t)
-        else:
-            history, before, last = self._past
-            if t - history.now.t < (_SHORTEST_FLOW if len(history.points) >= _SOME_HISTORY else 0.001):
+            history = History(max(self._settings.window + 10, demand.HORIZON), _point(t, reading, True, flow))
+            load, cache = (
+                Load(self._settings, self._usual_slots, t, lifetime),
+                CacheWatch(self._settings.window, lifetime),
+            )
+        else:  # counters bridge any gap in the polls
+            history, load, cache, before, last = self._past
+            if _is_too_soon(t - history.now.t, history, before, reading):
                 return replace(last, reading=exported)
             flow = self._flow(t - history.now.t, before, reading)
             history.add(_point(t, reading, _is_fresh(flow, before, reading), history.now.flow.plus(flow)))
-        self._totals = (
-            _filled(exported.totals, self._totals) if share is None else _filled(reading.totals, self._totals)
-        )
+        self._totals = filled(reading.totals, self._totals)
 
-        is_rank = reading.rank != WHOLE_SERVER or reading.running is not None
-        saturation, workload = load.assess(history, flow, before, reading) if is_rank else (Saturation(), Workload())
+        saturation, workload = load.assess(history, flow, before, reading)
         standing = bool(saturation.stalled or (saturation.saturated and reading.waiting and before.waiting))
-        window = history.flow(self._window)
+        window = history.flow(self._settings.window)
         rank = Rank(
             reading=exported,
             watched=history.now.flow.seconds,
@@ -77,18 +69,13 @@ class Tracker:
             cache=cache.assess(history, flow, reading, workload, standing),
             workload=workload,
         )
-        self._past = history, reading, rank
+        self._past = history, load, cache, reading, rank
         return rank
-
-    @property
-    def _window(self) -> float:
-        return self._settings.window
 
     def _flow(self, seconds: float, before: Reading, now: Reading) -> Flow:
         flow = counted(gains(self._totals, now.totals))
         if now.totals.finished is None and now.totals.started is None:
-            finished = self._uncounted.finished(flow, queued=bool(before.waiting))
-            flow = flow._replace(started=finished, finished=finished)
+            flow = self._uncounted.with_requests(flow, queued=bool(before.waiting))
         return with_gauges(flow, seconds, before, now)
 
     def _with_settings(self, reading: Reading) -> Reading:
@@ -117,8 +104,10 @@ class Tracker:
         return replace(reading, totals=reading.totals._replace(**moved)) if moved else reading
 
 
-def _filled(totals: Totals, fallback: Totals) -> Totals:
-    return Totals._make([other if own is None else own for own, other in zip(totals, fallback, strict=True)])
+def _is_too_soon(seconds: float, history: History, before: Reading, now: Reading) -> bool:
+    if seconds < now.pace.period - JITTER and now == before:  # the whole page is on a timer
+        return True
+    return seconds < (_SHORTEST_FLOW if len(history.points) >= _SOME_HISTORY else 0.001)
 
 
 def _is_fresh(flow: Flow, before: Reading, now: Reading) -> bool:
