@@ -110,7 +110,6 @@ class Monitor:
             self.assessment = replace(last, t=scrape.t, polls=polls)
         else:
             self._page = None
-            self._server.interrupt()
             self.assessment = Assessment(
                 target=last.target, t=scrape.t, problem=problem, polls=polls, last_success=last.last_success
             )

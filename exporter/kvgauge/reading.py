@@ -114,6 +114,11 @@ class Reading:
     origins: Mapping[str, str] = field(default_factory=dict)
 
     @property
+    def schedules(self) -> bool:
+        """Whether this holds requests, and is not just what a server with many ranks counts once."""
+        return self.rank != WHOLE_SERVER or self.running is not None
+
+    @property
     def headroom_tokens(self) -> float | None:
         if self.free_tokens is not None and self.evictable_tokens is not None:
             return self.free_tokens + self.evictable_tokens

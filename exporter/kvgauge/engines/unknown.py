@@ -42,6 +42,8 @@ def advice(page: Page) -> str:
 
 
 def _missing(page: Page) -> str:
+    if any(name.startswith("kvgauge_") for name in page.names):
+        return "this is kvgauge's own page; give the engine's address, or open this one's / in a browser"
     if any(name.startswith(("sglang:http_", "sglang_http_")) for name in page.names):
         return "SGLang has published no load yet; it may still be starting"
     if any(name.startswith(_STEMS) for name in page.names):

@@ -27,6 +27,8 @@ class View:
         samples = self.samples(name)
         for label, wanted in labels.items():
             samples = [sample for sample in samples if sample.labels.get(label) == wanted]
+        if len(samples) == 1 and samples[0].value >= 0:
+            return samples[0].value
         return _sum([sample.value for sample in samples]) if samples else None
 
     def histogram(self, name: str) -> Histogram | None:
@@ -88,7 +90,7 @@ class Page(View):
 
         def samples(name: str) -> list[Sample]:
             if name not in parsed:
-                parsed[name] = parser.samples(runs[name]) if name in runs else []
+                parsed[name] = parser.samples(name, runs[name]) if name in runs else []
             return parsed[name]
 
         super().__init__(samples)

@@ -6,6 +6,8 @@ From one poll to the next only the values change, so prometheus-client reads eac
 import math
 import re
 from collections.abc import Mapping
+from functools import partial
+from operator import itemgetter
 from typing import NamedTuple
 
 from prometheus_client.parser import text_string_to_metric_families
@@ -14,7 +16,7 @@ from kvgauge import limits
 from kvgauge.errors import PageError
 
 # Neighbouring lines with one name.
-_RUN = re.compile(r"^[ \t]*+([a-zA-Z_:][\w:]*+)[{ \t].*+(?:\n\1[{ \t].*+)*+", re.MULTILINE | re.ASCII)
+_RUN = re.compile(r"\n[ \t]*+(([a-zA-Z_:][\w:]*+)[{ \t].*+(?:\n\2[{ \t].*+)*+)", re.ASCII)
 _EXEMPLAR = re.compile(r' # \{(?:\w++="[^"]{0,128}+",?){0,32}+\} \S++(?: \S++)?$')
 # prometheus-client lets much pass, as {rank=} or {a=b}, and a misread line would count as one more model or rank.
 _HEAD = re.compile(r'[\w:]++\s*+(?:\{\s*+(?:(?:\w++|"[^"]*+")\s*+=\s*+"(?:[^"\\]++|\\.)*+"\s*+(?:,\s*+|(?=\})))*+\})?')
@@ -29,6 +31,18 @@ class Sample(NamedTuple):
     value: float
 
 
+class _Family(NamedTuple):
+    text: str
+    size: tuple[int, int]  # lines and labels
+    series: dict[str, _Series]  # by the text of their names and labels, in the page's order
+    samples: list[Sample]
+
+
+_UNSEEN = _Family("", (0, 0), {}, [])
+_labels_of = itemgetter(0)
+_as_sample = partial(tuple.__new__, Sample)
+
+
 class Parser:
     """Parses one engine's successive pages. `aliases` maps a new or forked name to a known one."""
 
@@ -36,65 +50,76 @@ class Parser:
         self._aliases = {
             new + part: known + part for new, known in (aliases or {}).items() for part in _HISTOGRAM_PARTS
         }
-        self._series: dict[str, _Series] = {}
-        self._earlier_series: dict[str, _Series] = {}
+        self._families: dict[str, _Family] = {}
+        self._earlier: dict[str, _Family] = {}
         self._lines = self._labels = 0  # read from this page
 
     def split(self, text: str) -> dict[str, list[str]]:
         """The page's lines by sample name."""
-        # Only the last page's series are remembered, so labels that churn cannot pile up.
-        self._earlier_series, self._series = self._series, {}
+        # Only the last page's families are remembered, so labels that churn cannot pile up.
+        self._earlier, self._families = self._families, {}
         self._lines = self._labels = 0
         if len(text) > limits.PAGE_LINES and text.count("\n") > limits.PAGE_LINES:
             raise PageError(f"the page has more than {limits.PAGE_LINES:,} lines")
         runs: dict[str, list[str]] = {}
-        for run in _RUN.finditer(text):
-            runs.setdefault(run[1], []).append(run[0])
+        for run in _RUN.finditer(f"\n{text}"):
+            runs.setdefault(run[2], []).append(run[1])
             if len(runs) > limits.SERIES_READ:
                 raise PageError(f"the page has more than {limits.SERIES_READ:,} metric names")
         for new in self._aliases.keys() & runs.keys():
             runs[self._aliases[new]] = runs.pop(new)
         return runs
 
-    def samples(self, runs: list[str]) -> list[Sample]:
+    def samples(self, name: str, runs: list[str]) -> list[Sample]:
         """One family's samples. A value that cannot be read, or is given twice over, becomes NaN."""
-        found: dict[object, Sample] = {}
-        text = "\n".join(runs)
-        self._lines += text.count("\n") + 1
-        self._labels += text.count("=")
+        text, last = "\n".join(runs), self._earlier.get(name, _UNSEEN)
+        family = last if text == last.text else _with_new_values(last, text)
+        lines, labels = family.size if family else (text.count("\n") + 1, text.count("="))
+        self._lines, self._labels = self._lines + lines, self._labels + labels
         if self._lines > limits.SERIES_READ:
             raise PageError(f"the engine's families have more than {limits.SERIES_READ:,} series")
         if self._labels > limits.LABELS_READ:
             raise PageError(f"the engine's families have more than {limits.LABELS_READ:,} labels")
-        for line in text.split("\n"):
-            head, _, tail = line.rpartition(" ")
-            if series := self._earlier_series.get(head) or self._series.get(head):
-                self._series[head] = series
-                value = _number(tail)
-            else:
-                series, value = self._parse(line)
-            labels, identity = series
-            if identity in found and found[identity].value != value:
-                value = math.nan
-            found[identity] = Sample(labels, value)
-        return list(found.values())
+        self._families[name] = family = family or _Family(text, (lines, labels), *_parsed(text, last.series))
+        return family.samples
 
-    def _parse(self, line: str) -> tuple[_Series, float]:
+
+def _with_new_values(last: _Family, text: str) -> _Family | None:
+    """The usual case, with no loop in Python: the same series in the same order, each followed by a number."""
+    words = text.split(maxsplit=2 * len(last.samples))
+    if len(words) != 2 * len(last.samples) or words[::2] != list(last.series):
+        return None
+    try:
+        pairs = zip(map(_labels_of, last.samples), map(float, words[1::2]), strict=True)
+        return _Family(text, last.size, last.series, list(map(_as_sample, pairs)))
+    except ValueError:
+        return None
+
+
+def _parsed(text: str, known: Mapping[str, _Series]) -> tuple[dict[str, _Series], list[Sample]]:
+    series: dict[str, _Series] = {}
+    found: dict[object, Sample] = {}
+    for line in text.split("\n"):
         if len(line) > limits.SERIES_CHARACTERS:
             raise PageError(f"a series is longer than {limits.SERIES_CHARACTERS:,} characters: {line[:60]!r}")
         line = _EXEMPLAR.sub("", line.strip())
         labels_end = line.rfind("}") + 1 or len(line.split()[0])
         head, fields = line[:labels_end], line[labels_end:].split()
-        series = self._earlier_series.get(head) or self._series.get(head)
-        if series is None:
-            try:
-                (family,) = text_string_to_metric_families(f"{head} 0") if _HEAD.fullmatch(head) else ()
-                labels = family.samples[0].labels
-            except (ValueError, IndexError):
-                raise PageError(f"a line that kvgauge needs is malformed: {line[:80]!r}") from None
-            series = labels, frozenset(labels.items())
-        self._series[head] = series
-        return series, _number(fields[0]) if fields else math.nan
+        labels, identity = series[head] = known.get(head) or series.get(head) or _series(head)
+        value = _number(fields[0]) if fields else math.nan
+        if identity in found and found[identity].value != value:
+            value = math.nan
+        found[identity] = Sample(labels, value)
+    return series, list(found.values())
+
+
+def _series(head: str) -> _Series:
+    try:
+        (family,) = text_string_to_metric_families(f"{head} 0") if _HEAD.fullmatch(head) else ()
+        labels = family.samples[0].labels
+    except (ValueError, IndexError):
+        raise PageError(f"a line that kvgauge needs is malformed: {head[:80]!r}") from None
+    return labels, frozenset(labels.items())
 
 
 def _number(text: str) -> float:
