@@ -108,6 +108,8 @@ def test_a_private_authority(tmp_path):
             eventually(lambda: "set ca_file" in running.log)
         with beside(engine, flags=["--ca-file", tmp_path / "ca.pem"]) as running:
             assert running.when(up)("requests_running") == 40
+        with beside(engine, env={"SSL_CERT_FILE": str(tmp_path / "ca.pem")}) as running:
+            assert running.when(up)("requests_running") == 40
 
 
 def test_a_busy_port_is_a_plain_error():
