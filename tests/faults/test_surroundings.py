@@ -63,6 +63,9 @@ def test_scrapers_that_pile_up_shut_out_neither_others_nor_the_engine(watch, sen
             connections.enter_context(socket.create_connection(("127.0.0.1", running.port))).sendall(sent)
             if count % 50 == 0:  # lets it catch up, or the kernel would make the next ones wait
                 eventually(lambda: running.get("/healthz"))
+        # A new connection is answered after all of those. The kept one may have been closed to make room for them.
+        assert httpx.get(f"{running.url}/healthz", trust_env=False, timeout=60).is_success
+        eventually(lambda: running.get("/healthz"))
         assert failures(watch.after(2)) == 0
         assert psutil.Process(running.process.pid).num_fds() < limits.CONNECTIONS + 30
         assert_well(running)

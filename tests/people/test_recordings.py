@@ -12,7 +12,7 @@ from kvgauge.diagnosis.incidents import Chronicle
 from kvgauge.pipeline import Monitor
 from kvgauge.settings import Settings
 from kvgauge.sources.recording import read_recording
-from tests.support.pages import RECORDINGS, about, recordings, replayed
+from tests.support.pages import RECORDINGS, about, client_log, recordings, replayed
 
 TROUBLE = {"overload": "saturated", "stall": "stalled", "down": "down"}
 WORDS = {"kv": "KV memory", "prefill": "prefill", "slots": "the limit on running requests"}
@@ -50,7 +50,8 @@ def test_incidents_are_those_of_the_run(name):
     first, last = troubled[0], troubled[-1]
     (incident,) = incidents
     assert (incident.kind, incident.cause) == (TROUBLE[first["intent"]], first["cause"])
-    assert first["start"] - 10 <= incident.start <= first["start"] + 20
+    harmed = min(request["send"] for request in client_log(name) if (request["ttft"] or 99) > 2)
+    assert first["start"] - 10 <= incident.start <= harmed + (15 if incident.kind == "stalled" else 3)
     assert incident.ended
     assert last["end"] - 1 <= incident.start + incident.seconds <= last["end"] + 45
     assert incident.finding.state == incident.kind
