@@ -53,9 +53,11 @@ def flood(subject: Subject) -> tuple[str, int]:
 
 
 def while_hanging(subject: Subject) -> str:
-    return milliseconds(
-        [subject.scrape() for _ in range(2 if subject.path.endswith("/") else 300) if not time.sleep(0.05)]
-    )
+    latencies, end = [], time.monotonic() + 15
+    while time.monotonic() < end or len(latencies) < 2:
+        latencies.append(subject.scrape())
+        time.sleep(0.05)
+    return milliseconds(latencies)
 
 
 def side_by_side(aibrix: str | None, seconds: int) -> None:
@@ -84,7 +86,11 @@ def side_by_side(aibrix: str | None, seconds: int) -> None:
         row("scrapes per second on one core", rates)
         row("requests to the engine in those 5 s", requests)
         for subject in subjects:
-            subject.engine("hang")
+            subject.engine("idle")
+        time.sleep(65)
+        row("CPU per minute beside an idle engine, ms", [f"{cpu * 1e3:.0f}" for cpu, _, _ in paced(subjects, 60, 15)])
+        for subject in subjects:
+            subject.engine("hanging")
         with ThreadPoolExecutor() as pool:
             row("latency while the engine hangs, ms", pool.map(while_hanging, subjects))
 
@@ -92,13 +98,15 @@ def side_by_side(aibrix: str | None, seconds: int) -> None:
 def page_sizes(seconds: int) -> None:
     paths = "/metrics", "/metrics/pod", "/metrics/engine", "/"
     heading("page", "KB", "CPU per page and scrape, ms", "MiB", *(f"`{path}`, ms" for path in paths))
-    for title, ranks, models in ("1 rank", 1, 1), ("12 ranks", 12, 1), ("64 ranks", 64, 1), ("50 models", 1, 50):
+    for title, ranks, models in ("1 rank", 1, 1), ("15 ranks", 15, 1), ("64 ranks", 64, 1), ("50 models", 1, 50):
         with running("kvgauge", None, ranks, models) as subject:
             paced([subject], 3, 1)
             ((cpu, pages, _),) = paced([subject], seconds, 1)
             cells = [f"{subject.engine()['bytes'] / 1e3:,.0f}", f"{cpu / pages * 1e3:.1f}", f"{subject.mebibytes:.0f}"]
-            # A second apart, so that each answer is rendered anew.
-            rounds = [[subject.scrape(path) for path in paths] for _ in range(5) if not time.sleep(1)]
+            rounds = []
+            for _ in range(5):
+                time.sleep(1)  # so that each answer is rendered anew
+                rounds.append([subject.scrape(path) for path in paths])
             row(title, cells + [f"{median(own) * 1e3:.1f}" for own in zip(*rounds, strict=True)])
 
 

@@ -35,17 +35,19 @@ def multiplied(page: str, ranks: int, models: int) -> str:
 
 
 def main(port: int, ranks: int = 1, models: int = 1) -> None:
-    pages = [multiplied(page, ranks, models).encode() for page in whole_pages()[20:100]]
-    state = {"served": 0, "hanging": False, "bytes": len(pages[0])}
+    *pages, idle = (multiplied(page, ranks, models).encode() for page in whole_pages())
+    state = {"served": 0, "hanging": False, "idle": False, "bytes": len(idle)}
 
     async def metrics(_: web.Request) -> web.Response:
         if state["hanging"]:
             await asyncio.sleep(30)
         state["served"] += 1
-        return web.Response(body=pages[state["served"] % len(pages)], content_type="text/plain")
+        return web.Response(
+            body=idle if state["idle"] else pages[state["served"] % len(pages)], content_type="text/plain"
+        )
 
     async def control(request: web.Request) -> web.Response:
-        state["hanging"] |= "hang" in request.query
+        state.update(dict.fromkeys(request.query, True))
         return web.json_response(state)
 
     application = web.Application()

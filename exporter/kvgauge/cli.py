@@ -6,7 +6,7 @@ import os
 import sys
 from typing import NoReturn
 
-from kvgauge import __version__
+from kvgauge import __version__, imports
 from kvgauge.errors import UsageError, UserError, without_secrets
 
 COMMANDS = {
@@ -27,15 +27,14 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: list[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
-    # httpx would load its own command line, and with it click, rich and pygments: 8 MiB that the sidecar never uses.
-    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     parser = _Parser(prog="kvgauge", description="Headroom, hit rate and saturation for LLM inference engines.")
     parser.add_argument("--version", action="version", version=f"kvgauge {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         if argv[:1] == [name]:
-            module = importlib.import_module(f"kvgauge.commands.{name.replace('-', '_')}")
+            with imports.lean():
+                module = importlib.import_module(f"kvgauge.commands.{name.replace('-', '_')}")
             module.configure(command)
             command.set_defaults(run=module.run)
     options = parser.parse_args(argv)

@@ -1,10 +1,6 @@
 import argparse
-import gc
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 
-from kvgauge import settings
+from kvgauge import imports, settings
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -14,22 +10,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     chosen = settings.load(options)
-    with _lean_imports():
+    with imports.lean():
         from kvgauge.sidecar import run_sidecar
     run_sidecar(chosen)
-
-
-@contextmanager
-def _lean_imports() -> Iterator[None]:
-    """Spares the sidecar's start two things that cost time and memory for nothing."""
-    # On import, aiohttp loads the system's certificates twice, for defaults that kvgauge never uses.
-    certificates = os.environ.get("SSL_CERT_FILE")
-    os.environ["SSL_CERT_FILE"] = os.devnull
-    # What is imported lives for ever, so the collector need not look through it, now or later.
-    gc.disable()
-    yield
-    gc.freeze()
-    gc.enable()
-    del os.environ["SSL_CERT_FILE"]
-    if certificates is not None:
-        os.environ["SSL_CERT_FILE"] = certificates
