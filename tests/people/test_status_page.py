@@ -45,7 +45,7 @@ def test_it_gives_the_verdict_and_plots_and_asks_for_nothing_else(page, overload
     asked, complaints = [], []
     page.on("request", lambda request: asked.append(request.url))
     page.on("console", lambda message: complaints.append(message.text))
-    page.on("pageerror", complaints.append)
+    page.on("pageerror", lambda error: complaints.append(error))
     page.goto(overloaded)
     expect(page.locator("h2")).to_contain_text("Saturated by prefill")
     expect(page.locator("figcaption span")).to_have_text(["Load", "Raw KV gauge", "Headroom", "Hit rate"])
