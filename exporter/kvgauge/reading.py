@@ -51,6 +51,13 @@ class Totals(NamedTuple):
         tiers = [hits for hits in (self.device_hits, self.host_hits, self.external_hits) if hits is not None]
         return sum(tiers) if tiers else None
 
+    def filled_from(self, *others: "Totals") -> "Totals":
+        """Each count that is unknown here, from the first of the others that has it."""
+        known = self
+        for other in others:
+            known = Totals._make([spare if own is None else own for own, spare in zip(known, other, strict=True)])
+        return known
+
 
 class Histogram(NamedTuple):
     bounds: tuple[float, ...]  # rising, up to infinity

@@ -34,7 +34,7 @@ def ranks_with_caches(assessment: Assessment) -> Iterator[tuple[Rank, Rank]]:
     servers = {_server(rank): rank for rank in assessment.ranks if rank.reading.rank == WHOLE_SERVER}
     split = {_server(rank) for rank in assessment.ranks if rank.reading.rank != WHOLE_SERVER}
     for rank in assessment.ranks:
-        if rank.reading.rank != WHOLE_SERVER or rank.reading.running is not None or _server(rank) not in split:
+        if rank.reading.schedules or _server(rank) not in split:
             server = servers.get(_server(rank), rank)
             yield rank, server if counts_hits(server) and not counts_hits(rank) else rank
 

@@ -2,8 +2,6 @@
 
 import math
 
-from kvgauge.reading import Totals
-
 
 def plus(first: float | None, *others: float | None) -> float | None:
     """The first must be known. The others are parts that not every release has."""
@@ -43,11 +41,3 @@ class Part:
             self._part += max(min(whole - self._whole, claimed - self._part), 0)
             self._whole = whole
         return self._part
-
-
-def joined(*parts: Totals) -> Totals:
-    """Each count from the first part that has it."""
-    known = parts[0]
-    for part in parts[1:]:
-        known = Totals._make([other if own is None else own for own, other in zip(known, part, strict=True)])
-    return known

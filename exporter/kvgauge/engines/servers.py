@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from kvgauge.engines.arithmetic import joined
 from kvgauge.reading import WHOLE_SERVER, Reading
 
 
@@ -14,7 +13,7 @@ def with_server(ranks: list[Reading], server: Reading) -> list[Reading]:
     return [
         replace(
             rank,
-            totals=joined(rank.totals, server.totals),
+            totals=rank.totals.filled_from(server.totals),
             first_token=server.first_token,
             inter_token=server.inter_token,
             origins={**server.origins, **rank.origins},

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar, get_args
 
 from kvgauge.assessment import Assessment, Cause, Rank
+from kvgauge.engines.arithmetic import rest
 from kvgauge.reading import Histogram, Tier
 from kvgauge.signals import pod
 
@@ -24,10 +25,6 @@ class Metric(Generic[Subject]):
     @property
     def type(self) -> Literal["histogram", "counter", "gauge"]:
         return "histogram" if self.histogram else "counter" if self.name.endswith("_total") else "gauge"
-
-
-def _complement(share: float | None) -> float | None:
-    return None if share is None else 1 - share
 
 
 def _tiers(value: Callable[[Tier], float | None]) -> Callable[[Rank], Value]:
@@ -95,7 +92,7 @@ RANK_METRICS: dict[str, tuple[Metric[Rank], ...]] = {
             "Share of the device KV pool that new requests could take now: free plus evictable, in the tightest pool.",
             lambda r: r.reading.headroom,
         ),
-        Metric("kv_usage_ratio", "1 - headroom_ratio.", lambda r: _complement(r.reading.headroom)),
+        Metric("kv_usage_ratio", "1 - headroom_ratio.", lambda r: rest(r.reading.headroom)),
         Metric("headroom_tokens", "Tokens that new requests could take now.", lambda r: r.reading.headroom_tokens),
         Metric("kv_capacity_tokens", "Size of the device KV pool.", lambda r: r.reading.capacity_tokens),
         Metric(
@@ -252,7 +249,7 @@ FOLDED_METRICS: tuple[Metric[Sequence[Rank]], ...] = (
     Metric("requests_running", "Running requests of all ranks.", lambda rs: pod.total(rs, lambda r: r.reading.running)),
     Metric("requests_waiting", "Waiting requests of all ranks.", lambda rs: pod.total(rs, lambda r: r.reading.waiting)),
     Metric("headroom_ratio", "Headroom of all ranks, weighted by their pools.", pod.headroom),
-    Metric("kv_usage_ratio", "1 - headroom_ratio.", lambda rs: _complement(pod.headroom(rs))),
+    Metric("kv_usage_ratio", "1 - headroom_ratio.", lambda rs: rest(pod.headroom(rs))),
     Metric(
         "headroom_tokens",
         "Headroom of all ranks in tokens.",

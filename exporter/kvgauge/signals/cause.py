@@ -24,7 +24,7 @@ def binding(history: History, estimate: Estimate, now: Reading, slots: float | N
     usage, running = median(point.usage for point in points), median(point.running for point in points)
     request = (estimate.shape and estimate.shape.pool_share) or usage / max(running, 1)
     prefill_share = max(estimate.prefill_share or 0, _time_without_decoding(history, estimate, now))
-    at_ceiling = _stands_at(slots or max(point.running for point in history.points), history, estimate)
+    at_ceiling = _stands_at(slots or max(point.running for point in history.points), points, estimate)
 
     if slots and at_ceiling and prefill_share < _NEARLY_ALL:
         return "slots"
@@ -51,7 +51,7 @@ def is_slot_limit(peak: float, history: History, estimate: Estimate) -> bool:
     if (estimate.prefill_share or 0) >= _prefill_bound(estimate) or peak * pool_share > _MOSTLY_FULL:
         return False
     kept_out = sum(point.fresh and point.running + point.waiting > peak for point in history.points)
-    return kept_out >= 2 and _stands_at(peak, history, estimate)
+    return kept_out >= 2 and _stands_at(peak, _queued(history), estimate)
 
 
 def first_to_bind(estimate: Estimate) -> Cause | None:
@@ -75,11 +75,10 @@ def _queued(history: History) -> list[Point]:
     return [point for point in points if point.waiting >= longest / 5] if longest else [history.now]
 
 
-def _stands_at(top: float, history: History, estimate: Estimate) -> bool:
+def _stands_at(top: float, points: list[Point], estimate: Estimate) -> bool:
     """Whether running requests have stood flat at this count while others waited."""
     # The gauge is read after finished requests have left and before their places are taken.
     leaving = 2 * top / estimate.shape.output if estimate.shape and estimate.shape.output else 0
-    points = _queued(history)
     flat = sum(point.running >= top - max(leaving, min(top / 4, 1)) for point in points)
     return top > 0 and flat >= 0.7 * len(points)
 

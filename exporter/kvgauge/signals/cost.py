@@ -32,8 +32,7 @@ class CostModel:
 
     def __init__(self) -> None:
         self._equations = [[0.0] * 4 for _ in range(3)]
-        self._prefill_bound = math.inf
-        self._timed_prefill = False
+        self._prefill_bound: float | None = None  # seconds per token of the last prefills timed
         self._untimed = Flow()
         self.cost: Cost | None = None
 
@@ -56,7 +55,6 @@ class CostModel:
         tokens = flow.prefill_tokens or flow.prefills * computed_per_request
         if not (tokens and flow.prefill_seconds):
             return
-        self._timed_prefill = True
         count = flow.prefills or max(tokens / (computed_per_request or tokens), 1)
         seconds = flow.prefill_seconds / count
         # Prompts that are prefilled together each wait for all of them.
@@ -74,7 +72,7 @@ class CostModel:
         # A prefill holds up the other requests that are decoding; how many there were is only roughly known.
         present = max(flow.carried + flow.started, 1)
         others = flow.gap_seconds / flow.seconds * (1 - 1 / present) if flow.seconds else batch - 1
-        prefill = self.cost.prefill if self.cost else min(self._prefill_bound, 1) if self._timed_prefill else 0
+        prefill = self.cost.prefill if self.cost else min(self._prefill_bound or 0, 1)
         doubt = prefill * flow.prefilled / flow.gaps * math.sqrt(batch)
         noise = math.hypot(seconds * _NOISE * max(math.sqrt(20 / flow.gaps), 1), doubt)
         noise *= 1 + _SMALL_BATCH / batch
@@ -86,8 +84,8 @@ class CostModel:
         _accumulate(self._equations, amounts, seconds, noise / math.sqrt(flow.seconds or 1))
 
     def _solve(self) -> Cost | None:
-        equations = [row[:] for row in self._equations]
-        scale = max(self.cost.prefill if self.cost else 0, self._prefill_bound / 4) if self._timed_prefill else 1e-5
+        equations, bound = [row[:] for row in self._equations], self._prefill_bound
+        scale = 1e-5 if bound is None else max(self.cost.prefill if self.cost else 0, bound / 4)
         # Until the batch size has varied: a decoded token is a prompt token's arithmetic, and as much in reading KV.
         _accumulate(equations, (0, 1, -2), 0, scale)
         # Until decoding has been timed: a step takes tens of milliseconds at most.

@@ -61,10 +61,6 @@ class Flow(NamedTuple):
         return Flow._make([old * fade + new for old, new in zip(self, later, strict=True)])
 
 
-def filled(totals: Totals, fallback: Totals) -> Totals:
-    return Totals._make([other if own is None else own for own, other in zip(totals, fallback, strict=True)])
-
-
 def gains(before: Totals, now: Totals) -> Totals:
     return Totals._make(
         [None if old is None or new is None else max(new - old, 0) for old, new in zip(before, now, strict=True)]

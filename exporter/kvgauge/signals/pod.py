@@ -10,14 +10,14 @@ def scheduling_ranks(assessments: Iterable[Assessment]) -> list[Rank]:
     return [rank for assessment in assessments for rank in assessment.ranks if rank.reading.schedules]
 
 
-def saturation_by_model(assessments: Iterable[Assessment]) -> dict[tuple[str, str], float]:
+def saturation_by_model(assessments: Iterable[Assessment]) -> dict[tuple[str, str], float | None]:
     """`pod_saturation_ratio`, by model and role."""
     groups: dict[tuple[str, str], list[Rank]] = {}
     for rank in scheduling_ranks(assessments):
         if rank.saturation.ratio is not None:
             groups.setdefault((rank.reading.model, rank.reading.role), []).append(rank)
     # Ranks of one model are copies of each other, so each is an equal part of the pod's capacity.
-    return {group: sum(rank.saturation.ratio or 0 for rank in ranks) / len(ranks) for group, ranks in groups.items()}
+    return {group: mean(ranks, lambda rank: rank.saturation.ratio) for group, ranks in groups.items()}
 
 
 def total(ranks: Sequence[Rank], value: Callable[[Rank], float | None]) -> float | None:

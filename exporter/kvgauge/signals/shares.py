@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from kvgauge.reading import Reading, Totals
-from kvgauge.signals.flow import filled, gains
+from kvgauge.signals.flow import gains
 
 
 class Shares:
@@ -17,7 +17,7 @@ class Shares:
         """Each rank's share since the start. Hits are not shared out: they appear once."""
         server = server._replace(query_tokens=None, device_hits=None, host_hits=None, external_hits=None)
         gain, pairs = gains(self._server, server), [(self._ranks.get(now.rank, now), now) for now in ranks]
-        self._server, self._ranks = filled(server, self._server), {rank.rank: rank for rank in ranks}
+        self._server, self._ranks = server.filled_from(self._server), {rank.rank: rank for rank in ranks}
         # The page does not say which rank a request went to. Those since any rank last moved concern them all.
         moved = any(_progress(before) != _progress(now) for before, now in pairs)
         self._unanswered = 0 if moved else self._unanswered + (gain.arrived or 0)
@@ -33,7 +33,7 @@ class Shares:
                 None if old is None else old + (new or 0) * (by or 0)
                 for old, new, by in zip(earlier, gain, parts, strict=True)
             )
-            shares[rank.rank] = filled(Totals._make(grown), even)._replace(arrived=self._unanswered)
+            shares[rank.rank] = Totals._make(grown).filled_from(even)._replace(arrived=self._unanswered)
         self._shares = shares
         return shares
 

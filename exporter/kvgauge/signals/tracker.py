@@ -7,7 +7,7 @@ from kvgauge.reading import WHOLE_SERVER, Reading, Totals
 from kvgauge.settings import Settings
 from kvgauge.signals import demand, headroom
 from kvgauge.signals.cache import CacheWatch
-from kvgauge.signals.flow import Flow, counted, filled, gains, live_usage, with_gauges
+from kvgauge.signals.flow import Flow, counted, gains, live_usage, with_gauges
 from kvgauge.signals.history import JITTER, History, Point
 from kvgauge.signals.load import Load
 from kvgauge.signals.uncounted import UncountedRequests
@@ -37,7 +37,7 @@ class Tracker:
     def assess(self, t: float, exported: Reading, share: Totals | None) -> Rank:
         """`share` is this rank's part of what the server counts once. It informs the signals, and is not exported."""
         exported = self._without_jumps(self._with_settings(exported))
-        reading = replace(exported, totals=filled(exported.totals, share)) if share else exported
+        reading = replace(exported, totals=exported.totals.filled_from(share)) if share else exported
         if self._past is None:
             lifetime = counted(reading.totals)
             before, flow = reading, Flow()
@@ -52,7 +52,7 @@ class Tracker:
                 return replace(last, reading=exported)
             flow = self._flow(t - history.now.t, before, reading)
             history.add(_point(t, reading, _is_fresh(flow, before, reading), history.now.flow.plus(flow)))
-        self._totals = filled(reading.totals, self._totals)
+        self._totals = reading.totals.filled_from(self._totals)
 
         saturation, workload = load.assess(history, flow, before, reading)
         standing = bool(saturation.stalled or (saturation.saturated and reading.waiting and before.waiting))

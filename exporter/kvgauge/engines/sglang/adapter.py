@@ -2,7 +2,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from kvgauge.engines.adapter import Adapter, Quirk, dig
-from kvgauge.engines.arithmetic import either, joined, plus, rest, share
+from kvgauge.engines.arithmetic import either, plus, rest, share
 from kvgauge.engines.names import gap_family
 from kvgauge.engines.servers import with_server
 from kvgauge.engines.sglang import pools, totals
@@ -114,8 +114,8 @@ class Sglang(Adapter):
             waiting=plus(*map(rank.total, queues)),
             blocked={reason: count for reason, count in blocked.items() if count is not None},
             slots=rank.total("max_running_requests_under_SLO") or facts.slots,  # 0 before 1.0.1
-            totals=joined(
-                totals.of_scheduler(rank), hits or Totals(), Totals(preemptions=retracted, evicted_tokens=evicted)
+            totals=totals.of_scheduler(rank).filled_from(
+                hits or Totals(), Totals(preemptions=retracted, evicted_tokens=evicted)
             ),
             tiers={"host": Tier(share(rank.total("hicache_host_used_tokens"), host_size), host_size)}
             if host_size
@@ -131,7 +131,7 @@ class Sglang(Adapter):
         )
 
     def _read_server(self, server: View, scheduler: Reading, shared: Totals, quirks: set[Quirk]) -> Reading:
-        counts, origins = joined(totals.of_server(server), shared), {}
+        counts, origins = totals.of_server(server).filled_from(shared), {}
         if scheduler.totals.decoded_tokens is None:
             counts = counts._replace(decoded_tokens=server.total("inter_token_latency_seconds_count"))
         if server.samples("cache_hit_rate"):
@@ -141,7 +141,7 @@ class Sglang(Adapter):
         elif scheduler.totals.query_tokens is None:
             cached = server.total("cached_tokens_total")
             if self.from_zero(scheduler.model, cached, expected=_counts_hits(server)) is not None:
-                counts = joined(counts, totals.hits_at_finish(server))
+                counts = counts.filled_from(totals.hits_at_finish(server))
                 origins["hit_rate"] = "sglang:cached_tokens_total / prompt_tokens_total"
         return Reading(
             totals=counts,

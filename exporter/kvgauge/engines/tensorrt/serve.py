@@ -6,7 +6,7 @@ from typing import Any
 
 from kvgauge.engines import dynamo
 from kvgauge.engines.adapter import Adapter, Quirk, dig
-from kvgauge.engines.arithmetic import Part, either, joined, minus, plus, rest, share
+from kvgauge.engines.arithmetic import Part, either, minus, plus, rest, share
 from kvgauge.engines.servers import with_server
 from kvgauge.engines.tensorrt.blocks import Blocks, DevicePool
 from kvgauge.engines.tensorrt.processes import LiveProcess
@@ -86,7 +86,7 @@ class TrtllmServe(Adapter):
         cached = self.from_zero(model, cached, expected=bool(server.samples("prompt_cached_tokens_per_request_count")))
         origins = {}
         if None not in (cached, totals.prompt_tokens) and caching is not False and self.settings.role != "decode":
-            totals = joined(_by_tier(server, cached or 0, *self._tiers[model]), totals)
+            totals = _by_tier(server, cached or 0, *self._tiers[model]).filled_from(totals)
             totals = totals._replace(query_tokens=totals.prompt_tokens)
             origins["hit_rate"] = "trtllm_prompt_cached_tokens_total / prompt_tokens_total"
         first_token = server.histogram("time_to_first_token_seconds")
@@ -170,7 +170,7 @@ def _with_block_hits(reading: Reading, rank: View, gauges: View, quirks: set[Qui
     block = gauges.total("kv_cache_tokens_per_block") or _USUAL_BLOCK
     return replace(
         reading,
-        totals=joined(reading.totals, Totals(query_tokens=(reused + missed) * block, device_hits=reused * block)),
+        totals=reading.totals.filled_from(Totals(query_tokens=(reused + missed) * block, device_hits=reused * block)),
         hit_quality="estimate",
         origins={**reading.origins, "hit_rate": "trtllm_kv_cache_reused_blocks_total / (reused + missed)"},
     )
