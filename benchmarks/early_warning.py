@@ -12,8 +12,8 @@ from itertools import pairwise, takewhile
 from pathlib import Path
 from statistics import median, quantiles
 
-from kvgauge.assessment import Rank
 from kvgauge.pipeline import Monitor
+from kvgauge.rank import Rank
 from kvgauge.settings import Settings
 from kvgauge.sources.recording import read_recording
 

@@ -12,9 +12,12 @@ from kvgauge.errors import UsageError, UserError, without_secrets
 COMMANDS = {
     "serve": "run the sidecar beside an engine",
     "inspect": "diagnose an engine from its URL or from saved pages",
+    "top": "show a fleet in the terminal, worst first",
     "record": "save an engine's pages for replay",
     "replay": "run a recording through the pipeline",
     "plan": "size KV memory and replicas for a model and a load",
+    "reuse": "tell from a request log what hit rate each size of cache would give",
+    "inject": "add the sidecar to Kubernetes manifests",
     "check-config": "validate a settings file",
     "demo": "watch the sidecar catch an overload in a recording of a real engine",
 }

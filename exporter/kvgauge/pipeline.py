@@ -77,7 +77,9 @@ class Monitor:
         self.assessment = Assessment(
             target=self.assessment.target,
             t=scrape.t,
+            time=scrape.time,
             engine=adapter.engine,
+            flags=adapter.flags,
             version=(self._facts.version or "")[: limits.LABEL_CHARACTERS],
             quirks=sorted(quirks, key=lambda quirk: quirk.name),
             ranks=ranks,

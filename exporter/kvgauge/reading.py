@@ -11,6 +11,7 @@ Quality = Literal["exact", "bound", "estimate", "absent"]
 Role = Literal["unified", "prefill", "decode"]
 
 WHOLE_SERVER = ""  # the rank of values that an engine with many ranks gives only once
+DECODE_WORKER = "decode_worker"  # why a prefill worker's requests are blocked when no decode worker has room
 
 
 class Totals(NamedTuple):
@@ -104,8 +105,12 @@ class Reading:
     running: float | None = None
     waiting: float | None = None
     hidden_queue: bool = False  # the engine takes no more, and keeps a queue that its page does not show
+    # Requests that wait for something other than this engine's capacity, by reason. See DECODE_WORKER.
     blocked: Mapping[str, float] = field(default_factory=dict)
+    waiting_for_adapters: float = 0  # those of `waiting` whose LoRA adapter has no slot
+    adapter_slots: float | None = None
     slots: float | None = None  # the limit on running requests
+    default_slots: float | None = None  # the default of this release and pool, where it differs from the adapter's
     sleeping: bool | None = None
 
     totals: Totals = Totals()  # noqa: RUF009 (immutable)

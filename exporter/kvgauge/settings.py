@@ -15,6 +15,7 @@ from msgspec import Meta
 
 from kvgauge import limits
 from kvgauge.errors import UsageError, UserError
+from kvgauge.model.engine import Objectives
 from kvgauge.reading import Role
 
 CachedBlocks = Literal["used", "free"]
@@ -38,6 +39,14 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         Annotated[float, Meta(gt=0, le=3600)] | None,
         Meta(description="seconds of queueing that count as saturation (default: 1.5, or four prefills if longer)"),
     ] = None
+    slo_ttft: Annotated[
+        Annotated[float, Meta(gt=0, le=3600)] | None,
+        Meta(description="objective for the 90th percentile of the time to first token (TTFT), such as 2s"),
+    ] = None
+    slo_itl: Annotated[
+        Annotated[float, Meta(gt=0, le=3600)] | None,
+        Meta(description="objective for the mean time between tokens (ITL), such as 50ms"),
+    ] = None
     token_file: Annotated[FileName | None, Meta(description="file with the engine's bearer token")] = None
     ca_file: Annotated[FileName | None, Meta(description="PEM file of a private certificate authority")] = None
     role: Annotated[Role | None, Meta(description="unified, prefill or decode (default: detected)")] = None
@@ -58,6 +67,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     # Maps a new or forked metric name to a known one. It has no flag.
     metric_names: dict[MetricName, MetricName] = {}
 
+    def objectives(self, model: str) -> Objectives:
+        return Objectives(self.slo_ttft, self.slo_itl)
+
     @property
     def address(self) -> tuple[str, int]:
         match = re.fullmatch(r"(?:\[(.+)\]|([^:]*)):(\d{1,5})", self.listen)
@@ -67,7 +79,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
 
 _TYPES = typing.get_type_hints(Settings, include_extras=True)
-_DURATIONS = ("poll_interval", "window", "tolerated_delay")
+_DURATIONS = ("poll_interval", "window", "tolerated_delay", "slo_ttft", "slo_itl")
 _CHOICES = {"role": typing.get_args(Role), "cached_blocks": typing.get_args(CachedBlocks)}
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 FLAGS = tuple(name for name in _TYPES if name != "metric_names")

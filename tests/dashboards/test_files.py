@@ -6,8 +6,8 @@ import pytest
 import yaml
 
 from grafana.generator import DASHBOARDS, render
-from kvgauge.assessment import Cause
 from kvgauge.outputs import catalog
+from kvgauge.rank import Cause
 from kvgauge.reading import Quality
 from tests.dashboards.viewer import FOLDER, NAMES, dashboard, panel, panels, settings, shown
 from tests.support.places import ROOT

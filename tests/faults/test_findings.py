@@ -10,11 +10,11 @@ import pytest
 from kvgauge import limits
 from kvgauge.engines.llamacpp import PROPS, LlamaCpp
 from kvgauge.errors import UserError
+from kvgauge.estimate.cost import CostModel
+from kvgauge.estimate.flow import Flow
 from kvgauge.pipeline import Monitor
 from kvgauge.scrape import Scrape
 from kvgauge.settings import Settings, read_file
-from kvgauge.signals.cost import CostModel
-from kvgauge.signals.flow import Flow
 from kvgauge.sources.client import Client
 from kvgauge.sources.recording import read_recording
 from tests.engines import renderers as r

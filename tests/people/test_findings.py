@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from kvgauge.assessment import Assessment, Cache, Rank, Saturation
+from kvgauge.assessment import Assessment
 from kvgauge.diagnosis.engine import diagnose
 from kvgauge.diagnosis.glance import Glance
 from kvgauge.diagnosis.incidents import MOST_INCIDENTS, Chronicle
@@ -20,6 +20,7 @@ from kvgauge.outputs.terminal.incidents import incident_report
 from kvgauge.outputs.terminal.report import report
 from kvgauge.outputs.terminal.text import show
 from kvgauge.pipeline import Monitor
+from kvgauge.rank import Cache, Latency, Rank, Saturation
 from kvgauge.reading import WHOLE_SERVER, Reading, Tier, Totals
 from kvgauge.scrape import Scrape
 from kvgauge.settings import Settings
@@ -35,7 +36,7 @@ SWAMPED = replace(CALM, ratio=1.5, saturated=True, cause="prefill", queue_delay=
 def rank(cache=None, saturation=CALM, first_token=None, **reading):
     reading = Reading(**{"headroom": 0.5, "running": 2, "waiting": 0, "totals": COUNTED} | reading)
     return Rank(
-        reading=reading, watched=60, saturation=saturation, cache=cache or Cache(), first_token_seconds=first_token
+        reading=reading, watched=60, saturation=saturation, cache=cache or Cache(), latency=Latency(first_token)
     )
 
 

@@ -1,9 +1,10 @@
 import pytest
 
-from kvgauge.assessment import Assessment, Rank, Saturation, Workload
+from kvgauge.assessment import Assessment
 from kvgauge.errors import UserError
 from kvgauge.planning.growth import grow
 from kvgauge.planning.growth_report import describe_growth
+from kvgauge.rank import Rank, Saturation, Workload
 from kvgauge.reading import Reading
 from kvgauge.sources.recording import read_recording
 from tests.support.pages import RECORDINGS, about

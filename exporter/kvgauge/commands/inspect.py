@@ -36,7 +36,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help=f"how long to watch a URL (default: {USUAL_SECONDS:g}, or longer if the engine may be stalled)",
     )
-    settings.add_flags(parser, (*settings.CONNECTION_FLAGS, "max_concurrency", "kv_capacity_tokens"))
+    settings.add_flags(
+        parser, (*settings.CONNECTION_FLAGS, "max_concurrency", "kv_capacity_tokens", "slo_ttft", "slo_itl")
+    )
 
 
 def run(options: argparse.Namespace) -> None:

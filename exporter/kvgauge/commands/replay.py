@@ -31,7 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--start", type=float, metavar="UNIX_TIME", help="when the recording began (default: as recorded, or 0)"
     )
-    settings.add_flags(parser, ("window", "tolerated_delay"))
+    settings.add_flags(parser, ("window", "tolerated_delay", "max_concurrency", "slo_ttft", "slo_itl"))
 
 
 def run(options: argparse.Namespace) -> None:

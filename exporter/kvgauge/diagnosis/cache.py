@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from kvgauge.assessment import Rank
 from kvgauge.diagnosis.findings import Finding
 from kvgauge.diagnosis.words import count, duration, percent
+from kvgauge.rank import Rank
 from kvgauge.signals.cache import LOW_HIT_RATIO
 
 _STRONG = 0.7
@@ -61,7 +61,7 @@ def why_no_hit_rate(rank: Rank) -> str:
 
 
 def _strong(rank: Rank, rate: str, evidence: list[str]) -> Finding:
-    first_token, tolerated = rank.first_token_seconds, rank.saturation.tolerated_delay
+    first_token, tolerated = rank.latency.first_token, rank.saturation.tolerated_delay
     if first_token and tolerated and first_token > tolerated:
         verdict = f"Strong reuse ({rate}), yet first tokens take {duration(first_token)}."
         step = "The cache is not the cause: look at queueing and decode."

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import get_args
 
-from kvgauge.assessment import Assessment, Rank
+from kvgauge.assessment import Assessment
 from kvgauge.diagnosis import figures
 from kvgauge.diagnosis.cache import cache_finding, counts_hits
 from kvgauge.diagnosis.explanations import explanations
 from kvgauge.diagnosis.findings import Diagnosis, Finding, RankDiagnosis, Severity
 from kvgauge.diagnosis.load import load_finding
 from kvgauge.diagnosis.words import joined
+from kvgauge.rank import Rank
 from kvgauge.reading import WHOLE_SERVER
 
 _DOWN_STEP = "Check that the engine is running with its metrics switched on, and that this is its address."

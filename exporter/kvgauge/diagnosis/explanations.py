@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from kvgauge.assessment import Rank
 from kvgauge.diagnosis.findings import Explanation
 from kvgauge.diagnosis.load import is_measured
 from kvgauge.diagnosis.words import UNKNOWN, duration, number, percent, times
 from kvgauge.engines.adapter import Quirk
+from kvgauge.rank import Rank
 from kvgauge.reading import Quality
 
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from kvgauge.assessment import Rank
 from kvgauge.diagnosis.cache import why_no_hit_rate
 from kvgauge.diagnosis.findings import Signal, Signals
 from kvgauge.diagnosis.load import is_measured
 from kvgauge.diagnosis.words import count, duration, number, percent, times
+from kvgauge.rank import Rank
 from kvgauge.reading import Quality
 
 NAMES = {"load": "Load", "raw_usage": "Raw KV gauge", "headroom": "Headroom", "hit_rate": "Hit rate"}

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from kvgauge.assessment import Assessment, Rank
+from kvgauge.assessment import Assessment
+from kvgauge.rank import Rank
 from kvgauge.reading import Quality
 
 Severity = Literal["ok", "unknown", "warning", "critical"]  # in rising order

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from kvgauge.assessment import Assessment, Rank
+from kvgauge.assessment import Assessment
 from kvgauge.diagnosis.cache import cache_finding
 from kvgauge.diagnosis.engine import diagnose, ranks_with_caches
 from kvgauge.diagnosis.findings import Finding
+from kvgauge.rank import Rank
 
 Kind = Literal["down", "stalled", "saturated", "eviction storm"]
 

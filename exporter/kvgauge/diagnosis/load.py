@@ -2,16 +2,14 @@
 
 from collections.abc import Iterator
 
-from kvgauge.assessment import Rank
 from kvgauge.diagnosis.findings import Finding
 from kvgauge.diagnosis.words import count, duration, joined, number, percent, times
+from kvgauge.rank import Rank
 
 _NEAR_LIMIT = 0.85
 _FULL_POOL = 0.15  # headroom below which a raw usage gauge looks alarming
 _SOON = 60.0
 _LONGER_THAN_A_LULL = 20.0  # seconds; arrivals dip for a few even in a lasting overload
-# A queue that changes by less than this share of itself in a second is steady.
-_STEADY = 0.01
 
 _CAUSES = {"kv": "KV memory", "prefill": "prefill", "slots": "the limit on running requests"}
 _REMEDIES = {
@@ -68,7 +66,7 @@ def _stalled(rank: Rank) -> Finding:
 
 def _saturated(rank: Rank, cache: Finding) -> Finding:
     saturation, workload = rank.saturation, rank.workload
-    cause, trend = saturation.cause or "", _trend(rank)
+    cause, trend = saturation.cause or "", rank.saturation.queue_trend
     remedy = _REMEDIES.get(cause, "Add a replica.")
     if cause == "prefill":
         remedy = _PREFILL_REMEDIES.get(cache.state, remedy)
@@ -104,17 +102,8 @@ def _keeping_up(rank: Rank, evidence: list[str]) -> Finding:
     return Finding("near_limit", "warning", verdict, evidence, step)
 
 
-def _trend(rank: Rank) -> str | None:
-    growth = rank.saturation.queue_growth
-    if growth is None:
-        return None
-    return (
-        "steady" if abs(growth) <= _STEADY * (rank.reading.waiting or 0) else "growing" if growth > 0 else "shrinking"
-    )
-
-
 def _queue(rank: Rank) -> str:
-    waiting, delay, trend = rank.reading.waiting, rank.saturation.queue_delay, _trend(rank)
+    waiting, delay, trend = rank.reading.waiting, rank.saturation.queue_delay, rank.saturation.queue_trend
     if not waiting:
         return "requests were delayed or refused in the last seconds"
     return f"the queue is {duration(delay) if delay else count(waiting, 'request')}{f' and {trend}' if trend else ''}"
@@ -148,8 +137,8 @@ def _evidence(rank: Rank) -> Iterator[str]:
         )
     if workload.prompt_tokens and workload.output_tokens is not None:
         yield f"Requests average {number(workload.prompt_tokens)} tokens in and {number(workload.output_tokens)} out."
-    if rank.first_token_seconds:
-        yield f"First tokens lately took {duration(rank.first_token_seconds)} on average."
+    if rank.latency.first_token:
+        yield f"First tokens lately took {duration(rank.latency.first_token)} on average."
     if 1 <= (rank.exhaustion_seconds or 0) < _SOON and not rank.saturation.saturated:
         yield f"At the present trend the KV pool is full in {duration(rank.exhaustion_seconds)}."
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from kvgauge import limits
 from kvgauge.page.page import Page
@@ -21,8 +21,22 @@ class Quirk:
     repair: str
 
 
+class Flags(NamedTuple):
+    """The engine's own flags, for advice. None where it has no such flag."""
+
+    slots: str | None = None  # the limit on running requests
+    pool: str | None = None  # the KV pool's memory
+    kv_fp8: str | None = None  # with its value
+    token_budget: str | None = None  # prompt tokens per step
+    adapters: str | None = None  # LoRA adapters in one batch
+    prefix_caching: str | None = None
+    host_tier: str | None = None  # a prefix cache in host memory
+    kv_events: str | None = None  # with its value
+
+
 class Adapter(ABC):
     engine: ClassVar[str]
+    flags: ClassVar[Flags] = Flags()
     # Endpoints that are harmless to the engine, read once per start.
     side_paths: ClassVar[tuple[str, ...]] = ()
     # Where older releases, which lack a side path, tell the same.

@@ -1,11 +1,13 @@
 """Every exported metric, declared once. docs/metrics.md is checked against this."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar, get_args
 
-from kvgauge.assessment import Assessment, Cause, Rank
+from kvgauge.assessment import Assessment
 from kvgauge.engines.arithmetic import rest
+from kvgauge.rank import Cause, Rank
 from kvgauge.reading import Histogram, Tier
 from kvgauge.signals import pod
 
@@ -39,6 +41,16 @@ def _kv_tokens(rank: Rank) -> Value:
 def _hits(rank: Rank) -> Value:
     totals = rank.reading.totals
     return {"device": totals.device_hits, "host": totals.host_hits, "external": totals.external_hits}
+
+
+def _potential_hits(rank: Rank) -> Value:
+    ratios = rank.cache.potential_hit_ratios
+    return {"unlimited" if math.isinf(size) else f"{size:g}x": ratio for size, ratio in ratios.items()}
+
+
+def _out_of_reach(rank: Rank) -> Value:
+    latency = rank.latency
+    return {name: name in latency.out_of_reach for name, seconds in latency.objectives._asdict().items() if seconds}
 
 
 def _bottleneck(rank: Rank) -> Value:
@@ -127,6 +139,12 @@ RANK_METRICS: dict[str, tuple[Metric[Rank], ...]] = {
             lambda r: r.cache.hit_ratio,
         ),
         Metric(
+            "prefix_potential_hit_ratio",
+            "The window's hit rate with a cache of 2x, 4x or 8x the pool, or an unlimited one. Only with KV events.",
+            _potential_hits,
+            ("cache",),
+        ),
+        Metric(
             "prefix_cache_warming", "1 while a low hit rate is explained by a cold start.", lambda r: r.cache.warming
         ),
     ),
@@ -149,7 +167,22 @@ RANK_METRICS: dict[str, tuple[Metric[Rank], ...]] = {
             "1 while requests are delayed or refused because the engine cannot keep up.",
             lambda r: r.saturation.saturated,
         ),
-        Metric("bottleneck", "While saturated, 1 on the cause: kv, prefill, slots or stall.", _bottleneck, ("cause",)),
+        Metric(
+            "arrival_requests_per_second",
+            "Demand, the upper half of saturation_ratio. Refused and abandoned requests count.",
+            lambda r: r.workload.arrivals_per_second,
+        ),
+        Metric(
+            "capacity_requests_per_second",
+            "Requests of the recent size that this rank can sustain, within any latency objective.",
+            lambda r: r.workload.capacity_per_second,
+        ),
+        Metric(
+            "bottleneck",
+            "While saturated, 1 on the cause: kv, prefill, slots, adapters, decode or stall.",
+            _bottleneck,
+            ("cause",),
+        ),
         Metric(
             "queue_delay_seconds", "Expected wait of a request that arrives now.", lambda r: r.saturation.queue_delay
         ),
@@ -180,6 +213,43 @@ RANK_METRICS: dict[str, tuple[Metric[Rank], ...]] = {
             "Time between output tokens, in the engine's own buckets.",
             lambda r: r.reading.inter_token,
             histogram=True,
+        ),
+    ),
+    "Latency objectives": (
+        Metric(
+            "decode_slowdown_ratio",
+            "The time between tokens now, over that of a request that runs alone.",
+            lambda r: r.latency.slowdown,
+        ),
+        Metric(
+            "slo_objective_seconds",
+            "The objective that was set: ttft or itl.",
+            lambda r: r.latency.objectives._asdict(),
+            ("slo",),
+        ),
+        Metric(
+            "slo_out_of_reach",
+            "1 while even a lone request misses the objective. It then buys no replicas.",
+            _out_of_reach,
+            ("slo",),
+        ),
+        Metric(
+            "slo_events_total",
+            "Requests given a first token (ttft), or gaps between tokens (itl).",
+            lambda r: r.latency.counted,
+            ("slo",),
+        ),
+        Metric(
+            "slo_good_events_total",
+            "Those of slo_events_total that took at most slo_bucket_seconds.",
+            lambda r: r.latency.good,
+            ("slo",),
+        ),
+        Metric(
+            "slo_bucket_seconds",
+            "The bound of the engine's histogram at which good events are counted.",
+            lambda r: r.latency.counted_at,
+            ("slo",),
         ),
     ),
     "Cache efficiency": (

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from typing import Any, TypeVar
 
-from kvgauge.assessment import Rank
 from kvgauge.diagnosis.findings import Diagnosis, RankDiagnosis
 from kvgauge.outputs.catalog import ENGINE_METRICS, POD_SATURATION, RANK_METRICS, Metric, Value
 from kvgauge.outputs.exposition import PREFIX
+from kvgauge.rank import Rank
 from kvgauge.reading import Histogram
 
 Subject = TypeVar("Subject")

@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 from statistics import median, mode
 from typing import NamedTuple
 
-from kvgauge.assessment import Assessment, Cause, Rank
+from kvgauge.assessment import Assessment
 from kvgauge.errors import UserError
 from kvgauge.planning.demand import Requests
 from kvgauge.planning.sizing import Question
+from kvgauge.rank import Cause, Rank
 from kvgauge.signals.pod import mean, scheduling_ranks, total
 
 STRETCH_SECONDS = 30

@@ -3,10 +3,10 @@
 import math
 from collections import deque
 
-from kvgauge.assessment import Cache, Workload
+from kvgauge.estimate.flow import Flow
+from kvgauge.estimate.history import History
+from kvgauge.rank import Cache, Workload
 from kvgauge.reading import Quality, Reading
-from kvgauge.signals.flow import Flow
-from kvgauge.signals.history import History
 
 LOW_HIT_RATIO = 0.3
 _COLD_REQUESTS = 200  # by then, prompts that share a prefix have begun to hit

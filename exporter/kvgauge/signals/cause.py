@@ -2,10 +2,10 @@
 
 from statistics import median
 
-from kvgauge.assessment import Cause
+from kvgauge.estimate.capacity import Estimate
+from kvgauge.estimate.history import History, Point
+from kvgauge.rank import Cause
 from kvgauge.reading import Reading
-from kvgauge.signals.capacity import Estimate
-from kvgauge.signals.history import History, Point
 
 _SECONDS = 10.0
 _NEARLY_ALL = 0.85

@@ -3,9 +3,9 @@
 import math
 from statistics import correlation, linear_regression
 
-from kvgauge.assessment import Workload
+from kvgauge.estimate.history import History
+from kvgauge.rank import Workload
 from kvgauge.reading import Reading
-from kvgauge.signals.history import History
 
 _TREND_SECONDS = 30.0
 _SHORTEST_TREND = 5.0

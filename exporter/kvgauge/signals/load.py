@@ -1,12 +1,14 @@
 """Demand against capacity for one rank: the ratio, the alarm, its cause and the wait."""
 
-from kvgauge.assessment import Cause, Saturation, Workload
+from kvgauge.estimate import demand
+from kvgauge.estimate.capacity import Capacity, Estimate
+from kvgauge.estimate.flow import Flow
+from kvgauge.estimate.history import History
+from kvgauge.model import engine
+from kvgauge.rank import Cause, Saturation, Workload
 from kvgauge.reading import Reading
 from kvgauge.settings import Settings
-from kvgauge.signals import cause, demand
-from kvgauge.signals.capacity import Capacity, Estimate
-from kvgauge.signals.flow import Flow
-from kvgauge.signals.history import History
+from kvgauge.signals import cause
 from kvgauge.signals.queue import QueueWatch, tolerance
 from kvgauge.signals.stall import StallWatch
 
@@ -56,7 +58,13 @@ class Load:
             saturated=saturated,
             cause=limit if saturated else None,
             queue_delay=None if stalled else delay,
-            queue_growth=(point.waiting - trend.waiting) / (point.t - trend.t) if point.t > trend.t else None,
+            queue_trend=None
+            if point.t <= trend.t
+            else "steady"
+            if abs(point.waiting - trend.waiting) <= 0.01 * point.waiting * (point.t - trend.t)
+            else "growing"
+            if point.waiting > trend.waiting
+            else "shrinking",
             tolerated_delay=tolerated,
             stalled=stalled,
         )
@@ -73,6 +81,16 @@ class Load:
             requests_in_pool=1 / shape.pool_share if shape and shape.pool_share else None,
             slots=slots or self._capacity.learned_slots,
             limit=limit,
+            model=engine.EngineModel(
+                estimate.timed,
+                engine.Shape(*shape[:4]),
+                slots or self._capacity.learned_slots or max(estimate.batch, 256),
+                self._settings.objectives(now.model),
+                estimate.speed,
+                max(self._capacity.peak, 1),
+            )
+            if shape and estimate.timed and estimate.per_second
+            else None,
         )
 
     def _learn(self, history: History, flow: Flow, now: Reading, slots: float | None, *, stalled: bool) -> None:

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from kvgauge.assessment import Assessment, Rank
+from kvgauge.assessment import Assessment
+from kvgauge.rank import Rank
 
 
 def scheduling_ranks(assessments: Iterable[Assessment]) -> list[Rank]:

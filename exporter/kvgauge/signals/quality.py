@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import get_args
 
-from kvgauge.assessment import Rank
+from kvgauge.rank import Rank
 from kvgauge.reading import WHOLE_SERVER, Quality
 
 _BEST_FIRST = get_args(Quality)

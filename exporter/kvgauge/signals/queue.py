@@ -2,10 +2,10 @@
 
 import math
 
+from kvgauge.estimate.capacity import Estimate
+from kvgauge.estimate.flow import Flow
+from kvgauge.estimate.history import JITTER, History
 from kvgauge.reading import Reading
-from kvgauge.signals.capacity import Estimate
-from kvgauge.signals.flow import Flow
-from kvgauge.signals.history import JITTER, History
 
 DEFAULT_TOLERANCE = 1.5
 _PREFILLS_TOLERATED = 4

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from kvgauge.assessment import Rank
+from kvgauge.estimate.shares import Shares
+from kvgauge.rank import Rank
 from kvgauge.reading import Reading, Totals
 from kvgauge.settings import Settings
-from kvgauge.signals.shares import Shares
 from kvgauge.signals.tracker import Tracker
 
 _Key = tuple[str, str, str]

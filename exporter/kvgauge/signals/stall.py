@@ -1,8 +1,8 @@
 """An engine that has work and makes no progress."""
 
+from kvgauge.estimate.flow import Flow
+from kvgauge.estimate.history import JITTER
 from kvgauge.reading import Reading
-from kvgauge.signals.flow import Flow
-from kvgauge.signals.history import JITTER
 
 _SECONDS = 10.0
 # Attention makes a long prompt dearer per token than the prompts that the cost was measured on.

@@ -2,15 +2,16 @@
 
 from dataclasses import replace
 
-from kvgauge.assessment import Rank
+from kvgauge.estimate import demand
+from kvgauge.estimate.flow import Flow, counted, gains, live_usage, with_gauges
+from kvgauge.estimate.history import JITTER, History, Point
+from kvgauge.estimate.uncounted import UncountedRequests
+from kvgauge.rank import Latency, Rank
 from kvgauge.reading import WHOLE_SERVER, Reading, Totals
 from kvgauge.settings import Settings
-from kvgauge.signals import demand, headroom
+from kvgauge.signals import headroom
 from kvgauge.signals.cache import CacheWatch
-from kvgauge.signals.flow import Flow, counted, gains, live_usage, with_gauges
-from kvgauge.signals.history import JITTER, History, Point
 from kvgauge.signals.load import Load
-from kvgauge.signals.uncounted import UncountedRequests
 
 _HIT_COUNTERS = ("query_tokens", "device_hits", "host_hits", "external_hits")
 # Faster polls only refresh the gauges, once there is a history: rates gain nothing from them.
@@ -62,9 +63,9 @@ class Tracker:
             watched=history.now.flow.seconds,
             headroom_requests=headroom.requests_that_fit(reading, workload),
             exhaustion_seconds=headroom.seconds_until_full(reading, history),
-            first_token_seconds=window.first_token_seconds / window.started
-            if window.started and window.first_token_seconds
-            else None,
+            latency=Latency(
+                window.first_token_seconds / window.started if window.started and window.first_token_seconds else None
+            ),
             saturation=saturation,
             cache=cache.assess(history, flow, reading, workload, standing),
             workload=workload,

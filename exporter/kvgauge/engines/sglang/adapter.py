@@ -2,15 +2,16 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from kvgauge.engines.adapter import Adapter, Quirk, dig
-from kvgauge.engines.arithmetic import either, plus, rest, share
+from kvgauge.engines.arithmetic import either, plus, share
 from kvgauge.engines.names import gap_family
 from kvgauge.engines.servers import with_server
-from kvgauge.engines.sglang import pools, totals
 from kvgauge.engines.sglang import quirks as known
+from kvgauge.engines.sglang import totals
 from kvgauge.engines.sglang.copies import counted_once, process
+from kvgauge.engines.sglang.rank import counts_events, read_rank
 from kvgauge.page.page import Page, View
 from kvgauge.page.parser import Labels
-from kvgauge.reading import Pace, Reading, Role, Tier, Totals
+from kvgauge.reading import Pace, Reading, Role, Totals
 from kvgauge.scrape import Facts
 
 _PREFIXES = ("sglang:", "sglang_")
@@ -18,11 +19,6 @@ _OF_RANKS = ("num_running_reqs", "num_queue_reqs", "token_usage", "kv_used_token
 _CORE = (*_OF_RANKS, "prompt_tokens_total")
 _ROLES: dict[str | None, Role] = {"prefill": "prefill", "decode": "decode"}
 _LOADS, _SERVER_INFO = "/v1/loads?include=core", "/get_server_info"
-
-# Each with its earlier names. Requests in the first two wait for KV space; those in the others hold it already.
-_QUEUES = (("num_prefill_bootstrap_queue_reqs", "num_prefill_prealloc_queue_reqs"), ("num_decode_prealloc_queue_reqs",))
-_TRANSFERS = ("num_prefill_inflight_queue_reqs", "num_prefill_infight_queue_reqs", "num_decode_transfer_queue_reqs")
-_RETRACTIONS = ("num_retracted_requests_total", "total_retracted_reqs")
 
 _IDLE_REFRESH = 30  # seconds; before 0.5.16 the last busy values stay until then
 _RESTFUL_INTERVAL = 3.0  # before 1.0.1 the page is rendered on the loop that streams tokens
@@ -69,66 +65,12 @@ class Sglang(Adapter):
             unnamed = engine if len(servers) == 1 else View(lambda name: [])
             evicted, all_evicted = self._evictions(unnamed, ranks, quirks)
             schedulers = [
-                self._read_rank(counted_once(rank, quirks), model, role, name, evicted.get(name), pace, facts, quirks)
+                read_rank(self, counted_once(rank, quirks), model, role, name, evicted.get(name), pace, facts, quirks)
                 for name, rank in ranks.items()
             ]
             shared = totals.of_front_door(unnamed)._replace(evicted_tokens=all_evicted)
             readings += with_server(schedulers, self._read_server(server, schedulers[0], shared, quirks))
         return readings
-
-    def _read_rank(
-        self,
-        rank: View,
-        model: str,
-        role: Role,
-        name: str,
-        evicted: float | None,
-        pace: Pace,
-        facts: Facts,
-        quirks: set[Quirk],
-    ) -> Reading:
-        full = pools.pool(rank, "kv")
-        capacity, capacity_origin = _capacity(rank, full, facts)
-        usage, usage_origin = pools.usage(rank, full, capacity, quirks)
-        queues = ["num_queue_reqs", *(queue for names in _QUEUES if (queue := rank.first(*names)))]
-        transfers = [count for queue in _TRANSFERS if (count := rank.total(queue)) is not None]
-        blocked = {
-            "grammar": rank.total("num_grammar_queue_reqs"),
-            "kv_transfer": sum(transfers) if transfers else None,
-        }
-        hits = None if role == "decode" else totals.hits_per_batch(rank)
-        retracted = rank.total(rank.first(*_RETRACTIONS) or "")
-        retracted = self.from_zero((model, name), retracted, expected=_counts_events(rank))
-        host_size = rank.total("hicache_host_total_tokens")
-        return Reading(
-            model=model,
-            role=role,
-            rank=name,
-            headroom=rest(usage),
-            raw_usage=rank.total("token_usage"),
-            capacity_tokens=capacity,
-            used_tokens=full.used if full else None,
-            evictable_tokens=full.evictable if full else None,
-            free_tokens=full.free if full else None,
-            running=rank.total("num_running_reqs"),
-            waiting=plus(*map(rank.total, queues)),
-            blocked={reason: count for reason, count in blocked.items() if count is not None},
-            slots=rank.total("max_running_requests_under_SLO") or facts.slots,  # 0 before 1.0.1
-            totals=totals.of_scheduler(rank).filled_from(
-                hits or Totals(), Totals(preemptions=retracted, evicted_tokens=evicted)
-            ),
-            tiers={"host": Tier(share(rank.total("hicache_host_used_tokens"), host_size), host_size)}
-            if host_size
-            else {},
-            pace=pace,
-            origins={
-                "headroom": f"sglang: {usage_origin}",
-                "capacity": capacity_origin,
-                "running": "sglang:num_running_reqs",
-                "waiting": "sglang:" + " + ".join(queues),
-                **({"hit_rate": "sglang:prefill_effective_tokens_total: hits / all modes"} if hits else {}),
-            },
-        )
 
     def _read_server(self, server: View, scheduler: Reading, shared: Totals, quirks: set[Quirk]) -> Reading:
         counts, origins = totals.of_server(server).filled_from(shared), {}
@@ -161,7 +103,7 @@ class Sglang(Adapter):
             self._has_mamba = self._has_mamba or bool(
                 engine.total("mamba_available_tokens") or engine.total("mamba_usage")
             )
-            return {}, self.from_zero(name, None, expected=_counts_events(engine) and not self._has_mamba)
+            return {}, self.from_zero(name, None, expected=counts_events(engine) and not self._has_mamba)
         processes = [_processes(rank) for rank in ranks.values()]
         if not any("tp_rank" in labels for labels, _ in samples):  # before 0.5.21
             if (copies := max(map(len, processes))) > 1:
@@ -182,19 +124,6 @@ def _processes(rank: View) -> set[tuple[str, str, str]]:
         for name in ("max_total_num_tokens", "queue_time_seconds_count")
         for labels, _ in rank.samples(name)
     }
-
-
-def _capacity(rank: View, full: pools.Pool | None, facts: Facts) -> tuple[float | None, str]:
-    if full:
-        return full.size, "sglang:kv_available_tokens + kv_evictable_tokens + kv_used_tokens"
-    if size := rank.total("max_total_num_tokens"):  # 0 before the first batch in some releases
-        return size, "sglang:max_total_num_tokens"
-    return facts.capacity_tokens, "max_total_num_tokens from the server's settings"
-
-
-def _counts_events(view: View) -> bool:
-    """Whether the release has counters of retractions and evictions (0.5.7), which appear with the first one."""
-    return view.first("realtime_tokens_total", "kv_available_tokens") is not None
 
 
 def _counts_hits(server: View) -> bool:

@@ -4,9 +4,9 @@ seconds per step = step + decode x requests in the batch + prefill x prompt toke
 """
 
 import math
-from typing import NamedTuple
 
-from kvgauge.signals.flow import Flow
+from kvgauge.estimate.flow import Flow
+from kvgauge.model.cost import Cost
 
 _Vector = tuple[float, float, float]
 
@@ -15,16 +15,6 @@ _FEWEST_POLLS = 20
 _NOISE = 0.15  # of a timing, relative to itself
 # Batches below this size run on other kernels, and say little about the full batch that capacity depends on.
 _SMALL_BATCH = 4
-
-
-class Cost(NamedTuple):
-    step: float
-    decode: float
-    prefill: float
-
-    def seconds(self, prefilled: float, decoded: float, batch: float) -> float:
-        """Engine time for these tokens when `batch` requests share each step."""
-        return self.prefill * prefilled + (self.decode + self.step / batch) * decoded
 
 
 class CostModel:

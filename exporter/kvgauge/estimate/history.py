@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from typing import NamedTuple
 
-from kvgauge.signals.flow import Flow
+from kvgauge.estimate.flow import Flow
 
 # Polls come a little early or late; a window of 10 s should reach the point from 10.02 s ago.
 JITTER = 0.25

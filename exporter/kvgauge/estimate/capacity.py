@@ -3,9 +3,10 @@
 import math
 from typing import NamedTuple
 
-from kvgauge.signals.cost import Cost, CostModel
-from kvgauge.signals.flow import Flow
-from kvgauge.signals.shape import RecentShape, Shape
+from kvgauge.estimate.cost import CostModel
+from kvgauge.estimate.flow import Flow
+from kvgauge.estimate.shape import RecentShape, Shape
+from kvgauge.model.cost import Cost
 
 _MEMORY = 15.0  # seconds at the limit
 _KEPT = 180.0  # seconds over which what was learned gives way to the estimate again

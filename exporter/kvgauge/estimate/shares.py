@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
+from kvgauge.estimate.flow import gains
 from kvgauge.reading import Reading, Totals
-from kvgauge.signals.flow import gains
 
 
 class Shares:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from kvgauge.signals.history import JITTER, History
+from kvgauge.estimate.history import JITTER, History
 
 HORIZON = 55.0  # how far back a step or a ramp is looked for
 _AVERAGE = 40.0

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from kvgauge.signals.flow import Flow
+from kvgauge.estimate.flow import Flow
 
 _MEMORY = 20.0
 _SHORT_MEMORY = 2.0

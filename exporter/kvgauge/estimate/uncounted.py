@@ -2,7 +2,7 @@
 
 import math
 
-from kvgauge.signals.flow import Flow
+from kvgauge.estimate.flow import Flow
 
 _MEMORY = 0.99  # per poll
 _NEARLY_EVERY_POLL = 0.95

@@ -1,0 +1,90 @@
+"""Changes that would end an overload, each with what the model foretells for it."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from kvgauge.model.cost import Cost
+from kvgauge.model.engine import EngineModel
+from kvgauge.model.replicas import TARGET_LOAD, replicas_needed
+
+_CURED = 0.9  # a change that leaves more load than this only meets the next limit
+_SIZES = (1.5, 2, 3, 4, 6, 8)  # times the present batch or pool
+_FAR = 2.0  # beyond this many times the largest batch seen, a forecast is a range
+_DECODE_COST_ERROR = 1.5  # how far off the cost per running request may be that far out
+
+
+class Range(NamedTuple):
+    """`low` and `high` equal `likely` where the model stays close to what it has seen."""
+
+    low: float
+    likely: float
+    high: float
+
+
+class Forecast(NamedTuple):
+    load: Range
+    token_gap: Range
+    first_token: Range  # 90th percentile; infinite in an overload
+
+
+@dataclass(frozen=True)
+class Change:
+    """Everything that is set here must be changed together."""
+
+    forecast: Forecast
+    slots: int | None = None
+    pool: float | None = None  # times the present KV pool
+    hit_ratio: float | None = None  # what the larger pool would bring, by the engine's KV events
+    replicas: int | None = None  # to share this replica's traffic, itself included
+
+
+def forecast(model: EngineModel, rate: float) -> Forecast:
+    models = [model]
+    if model.batch > _FAR * model.seen_batch:
+        models += [_with_decode_cost(model, _DECODE_COST_ERROR), _with_decode_cost(model, 1 / _DECODE_COST_ERROR)]
+    figures = zip(*((one.load(rate), one.token_gap(rate), one.first_token(rate)) for one in models), strict=True)
+    return Forecast(*(Range(min(values), values[0], max(values)) for values in figures))
+
+
+def changes(model: EngineModel, rate: float, hit_ratios: Mapping[float, float] | None = None) -> list[Change]:
+    """Best first; more replicas is always the last. `hit_ratios` are those of larger pools, by their size."""
+    options = [_smallest_cure(_larger_batches(model, rate)), _smallest_cure(_larger_caches(model, rate, hit_ratios))]
+    cures = sorted(filter(None, options), key=lambda change: (change.pool or 1, change.forecast.load.likely))
+    replicas = max(replicas_needed(model.load(rate)), 1)
+    return [*cures, Change(forecast(model, rate / replicas), replicas=replicas)]
+
+
+def _larger_batches(model: EngineModel, rate: float) -> Iterator[Change]:
+    """Whichever of the slot limit and the pool would hold the batch back is raised."""
+    if model.limit not in ("slots", "kv"):
+        return
+    for size in _SIZES:
+        batch = math.ceil(model.batch * size)
+        slots = batch if batch > model.slots else None
+        lacking = batch / (model.requests_in_pool or math.inf)
+        pool = math.ceil(round(2 * lacking, 1)) / 2 if lacking > 1 else None
+        changed = model.with_slots(slots or model.slots).with_pool(pool or 1)
+        yield Change(forecast(changed, rate), slots=slots, pool=pool)
+
+
+def _larger_caches(model: EngineModel, rate: float, hit_ratios: Mapping[float, float] | None) -> Iterator[Change]:
+    for size, hit_ratio in sorted((hit_ratios or {}).items()):
+        changed = model.with_pool(size).with_hit_ratio(hit_ratio)
+        if changed.shape.computed < model.shape.computed:
+            yield Change(forecast(changed, rate), pool=size, hit_ratio=hit_ratio)
+
+
+def _smallest_cure(growing: Iterator[Change]) -> Change | None:
+    """The first that reaches the autoscaler's target, or else the first that ends the overload."""
+    options = list(growing)
+    cures = (one for load in (TARGET_LOAD, _CURED) for one in options if one.forecast.load.likely <= load)
+    return next(cures, None)
+
+
+def _with_decode_cost(model: EngineModel, times: float) -> EngineModel:
+    """Another split between the fixed and the per-request cost, with the same step time at the batch seen."""
+    step, decode, prefill = model.cost
+    moved = min(decode * (times - 1), step / model.seen_batch)
+    return replace(model, cost=Cost(step - moved * model.seen_batch, decode + moved, prefill))

@@ -1,0 +1,159 @@
+"""Capacity, the limit that binds, and latency at any load, from step costs, request sizes and limits."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from kvgauge.model.cost import Cost
+
+Limit = Literal["kv", "prefill", "slots", "decode"]
+Objective = Literal["ttft", "itl"]
+
+USABLE_POOL = 0.95  # requests do not pack a pool to its last block
+PREFILL_BOUND = 0.85  # with this share of the time in prompts, no larger batch would add much
+TTFT_QUANTILE = 0.9
+
+
+class Shape(NamedTuple):
+    """The mean request, in tokens."""
+
+    prompt: float
+    computed: float  # the part of the prompt that no cache had
+    output: float
+    pool_share: float | None  # of the KV pool, held while the request runs
+
+
+class Objectives(NamedTuple):
+    """Latency objectives (SLOs), in seconds."""
+
+    ttft: float | None = None  # for the 90th percentile of the time to the first token
+    itl: float | None = None  # for the mean gap between tokens
+
+
+@dataclass(frozen=True)
+class EngineModel:
+    """One rank under one kind of traffic. Rates are requests per second."""
+
+    cost: Cost
+    shape: Shape
+    slots: float
+    objectives: Objectives = Objectives()  # noqa: RUF009 (immutable)
+    speed: float = 1  # work done under a standing queue, over what the cost foretold
+    seen_batch: float = math.inf  # the largest batch that the cost was fitted on
+    ttft_spread: float = 1  # the 90th percentile of a prompt's own prefill time, over the mean
+
+    @cached_property
+    def batch(self) -> float:
+        """Requests that run at once at full load."""
+        return max(min(self.slots, self.requests_in_pool or math.inf), 1)
+
+    @property
+    def requests_in_pool(self) -> float | None:
+        return USABLE_POOL / self.shape.pool_share if self.shape.pool_share else None
+
+    @cached_property
+    def throughput(self) -> float:
+        """The most that it can serve, however slow the answers are."""
+        return self.speed / self.cost.seconds(self.shape.computed, self.shape.output, self.batch)
+
+    @cached_property
+    def capacity(self) -> float:
+        """The highest rate that keeps every objective that can be kept. With none, the throughput."""
+        return min([self.throughput, *self._rates_by_objective.values()])
+
+    @property
+    def prefill_share(self) -> float:
+        """Of the engine's time at full load."""
+        return self.cost.prefill * self.shape.computed * self.throughput / self.speed
+
+    @property
+    def limit(self) -> Limit:
+        """What growing traffic meets first."""
+        if self.capacity == self._rates_by_objective.get("itl") and self.capacity < self.throughput:
+            return "decode"
+        if self.prefill_share >= PREFILL_BOUND:
+            return "prefill"
+        return "kv" if self.batch < self.slots else "slots"
+
+    @property
+    def out_of_reach(self) -> tuple[Objective, ...]:
+        """The objectives that even a lone request misses."""
+        ttft, itl = self.objectives
+        missed: dict[Objective, object] = {
+            "ttft": ttft and self.first_token(0) >= ttft,
+            "itl": itl and self.token_gap(0) >= itl,
+        }
+        return tuple(objective for objective, is_missed in missed.items() if is_missed)
+
+    def load(self, rate: float) -> float:
+        return rate / self.capacity
+
+    def queue_delay(self, waiting: float) -> float:
+        return waiting / self.throughput
+
+    def token_gap(self, rate: float) -> float:
+        """Mean ITL. Other requests' tokens take a share of the engine's time, and stretch each step by as much."""
+        alone, idle = self.cost.step + self.cost.decode, 1 - rate * self._own_seconds
+        at_full_batch = alone + (self.batch - 1) * self._own_seconds / max(self.shape.output, 1)
+        return min(alone / idle, at_full_batch) if idle > 0 else at_full_batch
+
+    def first_token(self, rate: float) -> float:
+        """The 90th percentile of TTFT. Infinite at the throughput, where the queue grows without end."""
+        if rate >= self.throughput:
+            return math.inf
+        prefill = self.cost.prefill * self.shape.computed
+        in_prefill = min(rate * prefill / self.speed, rate / self.throughput)
+        behind_prompts = _wait(in_prefill, prefill / (1 - in_prefill))
+        for_a_place = _wait(self._chance_of_full_batch(rate), 1 / (self.throughput - rate))
+        # A request waits out the step in progress, and gets its token at the end of its own.
+        steps = self.token_gap(rate) * (1 - in_prefill) * (2 if rate else 1)
+        return prefill * self.ttft_spread + steps + max(behind_prompts, for_a_place)
+
+    def with_slots(self, slots: float) -> "EngineModel":
+        return replace(self, slots=slots)
+
+    def with_pool(self, times: float) -> "EngineModel":
+        """With a KV pool this many times the size."""
+        share = self.shape.pool_share
+        return replace(self, shape=self.shape._replace(pool_share=share and share / times))
+
+    def with_hit_ratio(self, hit_ratio: float) -> "EngineModel":
+        # An engine computes a prompt's last token even when all of it is cached.
+        return replace(self, shape=self.shape._replace(computed=max(self.shape.prompt * (1 - hit_ratio), 1)))
+
+    @cached_property
+    def _own_seconds(self) -> float:
+        """The engine time that a request takes and no batch can share."""
+        return self.cost.seconds(self.shape.computed, self.shape.output, math.inf)
+
+    @cached_property
+    def _rates_by_objective(self) -> dict[Objective, float]:
+        (ttft, itl), rates = self.objectives, {}
+        if itl and "itl" not in self.out_of_reach and self.token_gap(math.inf) > itl:
+            rates["itl"] = (1 - self.token_gap(0) / itl) / self._own_seconds
+        if ttft and "ttft" not in self.out_of_reach:
+            kept, missed = 0.0, self.throughput
+            for _ in range(12):  # bisection, to within 0.03% of the throughput
+                middle = (kept + missed) / 2
+                kept, missed = (middle, missed) if self.first_token(middle) <= ttft else (kept, middle)
+            rates["ttft"] = missed
+        return rates  # type: ignore[return-value]
+
+    def _chance_of_full_batch(self, rate: float) -> float:
+        """Erlang's C formula, for a server that slows as its batch grows."""
+        if not rate:
+            return 0
+        full = 1 / (1 - rate / self.throughput)
+        below, likelihood = 0.0, 1.0  # of each smaller batch, relative to the full one
+        for running in range(math.floor(self.batch), 0, -1):
+            likelihood /= rate * self.cost.seconds(self.shape.computed, self.shape.output, running) / self.speed
+            below += likelihood
+            if below * (1 - TTFT_QUANTILE) > full or (likelihood * running < 1e-3 * (below + full) and likelihood < 1):
+                break  # too rare to reach the percentile, or the rest of the sum adds nothing
+        return full / (full + below)
+
+
+def _wait(chance: float, mean: float) -> float:
+    """The 90th percentile of a wait that happens with this chance and is then exponential."""
+    return mean * math.log(chance / (1 - TTFT_QUANTILE)) if chance > 1 - TTFT_QUANTILE else 0
