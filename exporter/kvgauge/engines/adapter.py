@@ -26,11 +26,12 @@ class Flags(NamedTuple):
 
     slots: str | None = None  # the limit on running requests
     pool: str | None = None  # the KV pool's memory
-    kv_fp8: str | None = None  # with its value
+    kv_fp8: str | None = None  # 8-bit KV, with its value
     token_budget: str | None = None  # prompt tokens per step
     adapters: str | None = None  # LoRA adapters in one batch
-    prefix_caching: str | None = None
-    host_tier: str | None = None  # a prefix cache in host memory
+    prefix_caching: str | None = None  # switches it on
+    no_prefix_caching: str | None = None  # switches it off, where it is on by default
+    host_tier: str | None = None  # a prefix cache in host memory; its size in gigabytes follows
     kv_events: str | None = None  # with its value
 
 

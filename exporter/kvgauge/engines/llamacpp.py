@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from kvgauge.engines.adapter import Adapter, Quirk, dig
+from kvgauge.engines.adapter import Adapter, Flags, Quirk, dig
 from kvgauge.engines.arithmetic import highest, plus, rest
 from kvgauge.page.page import Page, View
 from kvgauge.reading import Pace, Reading, Totals
@@ -27,6 +27,12 @@ _COARSEST_STEP = 10
 
 class LlamaCpp(Adapter):
     engine = "llama.cpp"
+    flags = Flags(
+        slots="--parallel",
+        pool="--ctx-size",
+        kv_fp8="--cache-type-k q8_0 --cache-type-v q8_0",
+        token_budget="--batch-size",
+    )
     side_paths = (PROPS,)
     usual_slots = 4
     _totals = Totals()  # they stand while it sleeps and gives no page

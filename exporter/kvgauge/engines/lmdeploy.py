@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from kvgauge.engines.adapter import Adapter, Quirk, dig
+from kvgauge.engines.adapter import Adapter, Flags, Quirk, dig
 from kvgauge.engines.arithmetic import either, highest, minus, plus, rest
 from kvgauge.page.page import Page, View
 from kvgauge.reading import Pace, Reading, Totals
@@ -31,6 +31,13 @@ _PACE = Pace(period=10, linger=10)
 
 class LmDeploy(Adapter):
     engine = "lmdeploy"
+    flags = Flags(
+        slots="--max-batch-size",
+        pool="--cache-max-entry-count",
+        kv_fp8="--quant-policy 8",
+        token_budget="--max-prefill-token-num",
+        prefix_caching="--enable-prefix-caching",
+    )
     side_paths = (_ENGINE_INFO,)
     usual_slots = 128
     poll_interval = 2.0  # only its counters move between two ticks

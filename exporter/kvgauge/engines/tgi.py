@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from kvgauge.engines.adapter import Adapter, Quirk, dig
+from kvgauge.engines.adapter import Adapter, Flags, Quirk, dig
 from kvgauge.engines.arithmetic import either, minus, plus, share
 from kvgauge.page.page import Page, View
 from kvgauge.reading import Reading, Totals
@@ -17,6 +17,12 @@ _CORE = ("request_count", "queue_size", "batch_current_size", "batch_current_max
 
 class Tgi(Adapter):
     engine = "tgi"
+    flags = Flags(
+        slots="--max-concurrent-requests",
+        pool="--cuda-memory-fraction",
+        kv_fp8="--kv-cache-dtype fp8_e4m3fn",
+        token_budget="--max-batch-prefill-tokens",
+    )
     side_paths = (INFO,)
     usual_slots = 128
 

@@ -1,7 +1,7 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from kvgauge.engines.adapter import Adapter, Quirk, dig
+from kvgauge.engines.adapter import Adapter, Flags, Quirk, dig
 from kvgauge.engines.arithmetic import either, plus, share
 from kvgauge.engines.names import gap_family
 from kvgauge.engines.servers import with_server
@@ -26,6 +26,16 @@ _RESTFUL_INTERVAL = 3.0  # before 1.0.1 the page is rendered on the loop that st
 
 class Sglang(Adapter):
     engine = "sglang"
+    flags = Flags(
+        slots="--max-running-requests",
+        pool="--mem-fraction-static",
+        kv_fp8="--kv-cache-dtype fp8_e4m3",
+        token_budget="--chunked-prefill-size",
+        adapters="--max-loras-per-batch",
+        no_prefix_caching="--disable-radix-cache",
+        host_tier="--enable-hierarchical-cache --hicache-size",
+        kv_events="""--kv-events-config '{"publisher": "zmq"}'""",
+    )
     side_paths = (_LOADS,)
     older_paths: ClassVar = {_LOADS: _SERVER_INFO}
     usual_slots = 2048  # the least that it derives from the pool's size

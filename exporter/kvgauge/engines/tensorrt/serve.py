@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from kvgauge.engines import dynamo
-from kvgauge.engines.adapter import Adapter, Quirk, dig
+from kvgauge.engines.adapter import Adapter, Flags, Quirk, dig
 from kvgauge.engines.arithmetic import Part, either, minus, plus, rest, share
 from kvgauge.engines.servers import with_server
 from kvgauge.engines.tensorrt.blocks import Blocks, DevicePool
@@ -34,6 +34,14 @@ _USUAL_BLOCK = 32
 
 class TrtllmServe(Adapter):
     engine = "tensorrt-llm"
+    flags = Flags(
+        slots="--max_batch_size",
+        pool="--kv_cache_free_gpu_memory_fraction",
+        kv_fp8="--kv_cache_dtype fp8",
+        token_budget="--max_num_tokens",
+        adapters="lora_config.max_loras",
+        prefix_caching="kv_cache_config.enable_block_reuse: true",
+    )
     side_paths = ("/version",)
     usual_slots = 2048
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from kvgauge.engines.adapter import Adapter, Quirk
+from kvgauge.engines.adapter import Adapter, Flags, Quirk
 from kvgauge.engines.arithmetic import either, minus, plus
 from kvgauge.engines.tensorrt.blocks import Blocks, DevicePool
 from kvgauge.engines.tensorrt.requests import LAST_BATCH, at_limit
@@ -16,6 +16,12 @@ _BLOCKS, _REQUESTS = _CORE = "nv_trt_llm_kv_cache_block_metrics", "nv_trt_llm_re
 
 class Triton(Adapter):
     engine = "tensorrt-llm"
+    flags = Flags(
+        slots="trtllm-build --max_batch_size",
+        pool="kv_cache_free_gpu_mem_fraction",
+        token_budget="trtllm-build --max_num_tokens",
+        prefix_caching="enable_kv_cache_reuse",
+    )
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)

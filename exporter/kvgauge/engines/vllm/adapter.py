@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from kvgauge.engines import dynamo
-from kvgauge.engines.adapter import Adapter, Quirk, dig
+from kvgauge.engines.adapter import Adapter, Flags, Quirk, dig
 from kvgauge.engines.vllm import quirks as known
 from kvgauge.engines.vllm import ray
 from kvgauge.engines.vllm.engine_page import Repair, with_both_names
@@ -31,6 +31,16 @@ class _Place(NamedTuple):
 
 class Vllm(Adapter):
     engine = "vllm"
+    flags = Flags(
+        slots="--max-num-seqs",
+        pool="--gpu-memory-utilization",
+        kv_fp8="--kv-cache-dtype fp8",
+        token_budget="--max-num-batched-tokens",
+        adapters="--max-loras",
+        prefix_caching="--enable-prefix-caching",
+        host_tier="--kv-offloading-size",
+        kv_events="""--kv-events-config '{"enable_kv_cache_events": true, "publisher": "zmq"}'""",
+    )
     side_paths = ("/version", "/v1/models")
 
     def __init__(self, settings: Settings) -> None:
