@@ -1,3 +1,5 @@
+from collections import Counter
+
 import pytest
 from hypothesis import settings
 
@@ -6,8 +8,17 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--update", action="store_true", help="rewrite golden and generated files")
+    parser.addoption("--update", action="store_true", help="rewrite the files that hold a test's expected output")
     parser.addoption("--engine-url", help="run the live tests against the real engine at this URL")
+
+
+def pytest_terminal_summary(terminalreporter):
+    """One line for each reason to skip. pytest's own summary has one for each place in the code."""
+    reasons = Counter(
+        report.longrepr[2].removeprefix("Skipped: ") for report in terminalreporter.stats.get("skipped", [])
+    )
+    for reason, count in reasons.most_common():
+        terminalreporter.write_line(f"{count:4} skipped: {reason}", yellow=True)
 
 
 @pytest.fixture

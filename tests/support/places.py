@@ -17,7 +17,7 @@ def shared(name):
     """Other people's data, read in place beside the checkout."""
     path = ROOT.parent / "shared" / name
     if not path.exists():
-        pytest.skip(f"../shared/{name} is not beside this checkout")
+        pytest.skip(f"needs ../shared/{Path(name).parts[0]}, which is not part of this repository")
     return path
 
 
@@ -30,5 +30,11 @@ def program(name):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """A loopback port that no other test process is given before the caller listens on it.
+
+    Closing the server's end first leaves the port in TIME_WAIT for a minute. The kernel does not hand such a port
+    out again, but a server that sets SO_REUSEADDR, as Python's and Go's do, can still listen on it.
+    """
+    with socket.create_server(("127.0.0.1", 0)) as server, socket.create_connection(server.getsockname()):
+        server.accept()[0].close()
+        return server.getsockname()[1]
