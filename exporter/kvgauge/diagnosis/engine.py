@@ -1,73 +1,79 @@
 """The diagnosis of one engine: each of its ranks, and a headline from the one in most trouble."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import get_args
 
 from kvgauge.assessment import Assessment
 from kvgauge.diagnosis import figures
 from kvgauge.diagnosis.cache import cache_finding, counts_hits
 from kvgauge.diagnosis.explanations import explanations
-from kvgauge.diagnosis.findings import Diagnosis, Finding, RankDiagnosis, Severity
+from kvgauge.diagnosis.findings import Diagnosis, Finding, RankDiagnosis
 from kvgauge.diagnosis.load import load_finding
+from kvgauge.diagnosis.names import rank_name, subject
+from kvgauge.diagnosis.outages import outage_finding
+from kvgauge.diagnosis.states import URGENCY, finding, rank_state, short_state, warning_states
+from kvgauge.diagnosis.warnings import warning_finding
 from kvgauge.diagnosis.words import joined
 from kvgauge.rank import Rank
 from kvgauge.reading import WHOLE_SERVER
 
-_DOWN_STEP = "Check that the engine is running with its metrics switched on, and that this is its address."
 _UNEVEN_STEP = "Other ranks have room: check how requests are spread over them. Failing that,"
 
 
 def diagnose(assessment: Assessment) -> Diagnosis:
     if not assessment.up:
-        down = Finding("down", "critical", f"No reading: {assessment.problem}.", next_step=_DOWN_STEP)
-        return Diagnosis(assessment, assessment.target, down)
-    subject = f"{assessment.engine} {assessment.version}".strip() + f" at {assessment.target}"
-    ranks = sorted((_rank(assessment, *pair) for pair in ranks_with_caches(assessment)), key=_trouble, reverse=True)
+        return Diagnosis(assessment, subject(assessment), outage_finding(assessment))
+    sizes = Counter(map(_model, assessment.ranks))
+    pairs = sorted(ranks_with_caches(assessment), key=lambda pair: urgency(pair[0]), reverse=True)
+    ranks = [_rank(assessment, rank, cached, alone=sizes[_model(rank)] == 1) for rank, cached in pairs]
     if not ranks:
-        silent = Finding("unknown", "unknown", "The engine is up, but tells nothing until its first request.")
-        return Diagnosis(assessment, subject, silent)
-    return Diagnosis(assessment, subject, _headline(ranks), ranks)
+        silent = finding("unknown", "The engine is up, but reports nothing until its first request.")
+        return Diagnosis(assessment, subject(assessment), silent)
+    return Diagnosis(assessment, subject(assessment), beside_other_ranks(ranks[0], ranks), ranks)
+
+
+def urgency(rank: Rank) -> tuple[int, float]:
+    return URGENCY[rank_state(rank)], rank.saturation.ratio or 0
 
 
 def ranks_with_caches(assessment: Assessment) -> Iterator[tuple[Rank, Rank]]:
     """Each rank, and the entry that has its hit counters: some servers count them once for all ranks."""
-    servers = {_server(rank): rank for rank in assessment.ranks if rank.reading.rank == WHOLE_SERVER}
-    split = {_server(rank) for rank in assessment.ranks if rank.reading.rank != WHOLE_SERVER}
+    servers = {_model(rank): rank for rank in assessment.ranks if rank.reading.rank == WHOLE_SERVER}
+    split = {_model(rank) for rank in assessment.ranks if rank.reading.rank != WHOLE_SERVER}
     for rank in assessment.ranks:
-        if rank.reading.schedules or _server(rank) not in split:
-            server = servers.get(_server(rank), rank)
+        if rank.reading.schedules or _model(rank) not in split:
+            server = servers.get(_model(rank), rank)
             yield rank, server if counts_hits(server) and not counts_hits(rank) else rank
 
 
-def _server(rank: Rank) -> tuple[str, str]:
+def beside_other_ranks(one: RankDiagnosis, ranks: Sequence[RankDiagnosis]) -> Finding:
+    """A rank's headline, which blames the routing first if other ranks of its model have room."""
+    peers = [other.load.state for other in ranks if _model(other.rank) == _model(one.rank)]
+    if one.headline.state == "saturated" and {"healthy", "idle"} & set(peers):
+        evidence = [f"Ranks saturated: {peers.count('saturated')} of {len(peers)}.", *one.load.evidence]
+        return replace(one.load, evidence=evidence, next_step=joined(_UNEVEN_STEP, one.load.next_step or ""))
+    return one.headline
+
+
+def _model(rank: Rank) -> tuple[str, str]:
     return rank.reading.model, rank.reading.role
 
 
-def _rank(assessment: Assessment, rank: Rank, cached: Rank) -> RankDiagnosis:
-    reading, cache = rank.reading, cache_finding(cached)
-    parts = [reading.model, "" if reading.role == "unified" else f"{reading.role} worker"]
-    if any(other is not rank and _server(other) == _server(rank) for other in assessment.ranks):
-        parts.append("all ranks" if reading.rank == WHOLE_SERVER else f"rank {reading.rank}")
+def _rank(assessment: Assessment, rank: Rank, cached: Rank, *, alone: bool) -> RankDiagnosis:
+    cache = cache_finding(cached)
+    load = load_finding(rank, cache, assessment.flags)
+    warnings = [warning_finding(state, rank) for state in warning_states(rank)]
+    headline = replace(max([load, *warnings], key=lambda one: URGENCY[one.state]), evidence=load.evidence)
     return RankDiagnosis(
         rank=rank,
-        name=", ".join(filter(None, parts)),
-        load=load_finding(rank, cache),
+        name=rank_name(rank.reading, alone=alone),
+        load=load,
         cache=cache,
-        signals=figures.signals(rank, cached),
-        unknowns=list(figures.unknowns(rank)),
+        warnings=warnings,
+        signals=figures.signals(rank, cached, assessment.flags),
+        unknowns=list(figures.unknowns(rank, assessment.flags)),
         explanations=explanations(rank, cached, assessment.quirks),
+        headline=headline,
+        state=short_state(headline.state, rank.saturation.cause),
     )
-
-
-def _trouble(one: RankDiagnosis) -> tuple[int, bool, float]:
-    return get_args(Severity).index(one.load.severity), one.load.state == "stalled", one.rank.saturation.ratio or 0
-
-
-def _headline(ranks: list[RankDiagnosis]) -> Finding:
-    worst = ranks[0]
-    peers = [one.load.state for one in ranks if _server(one.rank) == _server(worst.rank)]
-    if worst.load.state == "saturated" and {"healthy", "idle"} & set(peers):
-        evidence = [f"Ranks saturated: {peers.count('saturated')} of {len(peers)}.", *worst.load.evidence]
-        return replace(worst.load, evidence=evidence, next_step=joined(_UNEVEN_STEP, worst.load.next_step or ""))
-    return worst.load

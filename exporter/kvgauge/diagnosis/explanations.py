@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from kvgauge.diagnosis.findings import Explanation
-from kvgauge.diagnosis.load import is_measured
+from kvgauge.diagnosis.states import demand
 from kvgauge.diagnosis.words import UNKNOWN, duration, number, percent, times
 from kvgauge.engines.adapter import Quirk
 from kvgauge.rank import Rank
@@ -54,7 +54,7 @@ def _load(rank: Rank) -> Iterator[Explanation]:
     saturation, workload = rank.saturation, rank.workload
     if rank.reading.sleeping:
         formula = "0 while the engine is asleep"
-    elif is_measured(rank):
+    elif demand(rank) is not None:
         origin = "learned while a queue stood" if workload.learned else "estimated from the engine's pace of work"
         formula = (
             f"{number(workload.arrivals_per_second)} arrivals a second / a capacity of "

@@ -12,12 +12,26 @@ Severity = Literal["ok", "unknown", "warning", "critical"]  # in rising order
 
 
 @dataclass(frozen=True)
+class Remedy:
+    """One way to end an overload, and what the model foretells for it. Everything that is set is changed together."""
+
+    text: str
+    load: float
+    load_range: tuple[float, float]
+    itl_seconds: float | None = None
+    slots: int | None = None
+    pool_times: float | None = None
+    replicas: int | None = None
+
+
+@dataclass(frozen=True)
 class Finding:
     state: str  # for programs; docs/diagnosis.md lists them
     severity: Severity
     verdict: str
     evidence: Sequence[str] = ()
     next_step: str | None = None
+    remedies: Sequence[Remedy] = ()  # those of `next_step` that have numbers, best first
 
 
 class Signal(NamedTuple):
@@ -51,15 +65,12 @@ class RankDiagnosis:
     name: str
     load: Finding
     cache: Finding
+    warnings: Sequence[Finding]
     signals: Signals
     unknowns: Sequence[str]
     explanations: Sequence[Explanation]
-
-    @property
-    def state(self) -> str:
-        """In a word or two, for a table."""
-        cause = self.rank.saturation.cause
-        return self.load.state.replace("_", " ") + (f" ({cause})" if cause and cause != "stall" else "")
+    headline: Finding  # `load`, or a more urgent warning
+    state: str  # in a word or two, for a table
 
 
 @dataclass(frozen=True)

@@ -1,40 +1,38 @@
-"""The story of a run: when the engine was in trouble, for how long and why."""
+"""The history of one server: when it was in trouble, for how long and why."""
 
 import heapq
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
-from typing import Literal
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 
 from kvgauge.assessment import Assessment
 from kvgauge.diagnosis.cache import cache_finding
-from kvgauge.diagnosis.engine import diagnose, ranks_with_caches
+from kvgauge.diagnosis.engine import ranks_with_caches
 from kvgauge.diagnosis.findings import Finding
+from kvgauge.diagnosis.names import server_name, subject
+from kvgauge.diagnosis.trouble import INCIDENT_KINDS, Kind, Trouble, troubles, wait_seen
 from kvgauge.rank import Rank
-
-Kind = Literal["down", "stalled", "saturated", "eviction storm"]
 
 MOST_INCIDENTS = 200
 _SAME_INCIDENT = 10.0  # trouble that returns within this many seconds never went away
 _STALL_ONSET = 15.0  # a stall takes about this long to prove, and looks like saturation meanwhile
-_BACKLOG = Finding(
-    "draining",
-    "warning",
-    "Working off the requests that piled up during the stall.",
-    next_step="Look into the stall; this is no lack of capacity.",
-)
+_LASTING = 10.0  # seconds; any burst slows decode or holds a prefill worker for a moment
 
 
 @dataclass(frozen=True)
 class Incident:
     kind: Kind
     start: float  # seconds into the run
+    began: float | None  # Unix time, if it is known
     seconds: float
     ended: bool
     cause: str | None  # the one that held longest
-    longest_wait: float | None
+    longest_wait: float | None  # for a first token
     mean_raw_usage: float | None
     finding: Finding  # at the worst moment
+    target: str
+    labels: Mapping[str, str]
+    server: str  # as people call it
+    model: str | None
 
 
 @dataclass(frozen=True)
@@ -44,76 +42,89 @@ class Story:
     seconds: float
     began: float | None  # Unix time, if it was recorded
     incidents: list[Incident]  # at most the longest MOST_INCIDENTS, in order of time
+    warnings: list[Incident]  # likewise, for trouble that raises no alarm
     unlisted: int
     load_known: bool  # without it, having no incident says nothing
     highest_raw_usage: float | None
     cache: Finding | None  # the state that held longest
 
 
-@dataclass
-class _Trouble:
-    """An incident that may not be over."""
+class IncidentLog:
+    """Takes one server's assessments in order, and hands each incident to `on_close` once it is over."""
 
-    kind: Kind
-    start: float
-    last: float = 0
-    end: float | None = None
-    stall_before: float = 0  # seconds of the stall that it followed
-    longest_wait: float | None = None
-    usage_sum: float = 0
-    usage_count: int = 0
-    causes: dict[str | None, int] = field(default_factory=lambda: defaultdict(int))
-    worst: dict[str | None, tuple[float, Assessment, Rank | None]] = field(default_factory=dict)
+    def __init__(self, on_close: Callable[[Incident], object]) -> None:
+        self.seconds = 0.0  # since the first assessment
+        self.last_up: Assessment | None = None
+        self._on_close = on_close
+        self._first: float | None = None
+        self._open: dict[Kind, Trouble] = {}
 
-    def see(self, t: float, assessment: Assessment, rank: Rank | None) -> None:
-        self.last, self.end = t, None
-        cause, harm = None, 0.0
-        if rank:
-            saturation = rank.saturation
-            if saturation.queue_delay is not None:
-                self.longest_wait = max(self.longest_wait or 0, saturation.queue_delay)
-            if rank.reading.raw_usage is not None:
-                self.usage_sum += rank.reading.raw_usage
-                self.usage_count += 1
-            if self.kind == "saturated":
-                cause, harm = saturation.cause, _harm(rank)
-            elif self.kind == "eviction storm":
-                harm = 1 - (rank.cache.hit_ratio or 0)
-        self.causes[cause] += 1
-        if cause not in self.worst or harm > self.worst[cause][0]:
-            self.worst[cause] = harm, assessment, rank
+    def add(self, assessment: Assessment) -> None:
+        if self._first is None:
+            self._first = assessment.t
+        t = self.seconds = max(assessment.t - self._first, self.seconds)
+        present = troubles(assessment)
+        for kind, trouble in list(self._open.items()):
+            if kind not in present and trouble.end is None:
+                trouble.end = t
+            if trouble.end is not None and t - trouble.end > _SAME_INCIDENT:
+                for incident in self._incidents([self._open.pop(kind)]):
+                    self._on_close(incident)
+        for kind, moment in present.items():
+            if kind not in self._open:
+                self._open[kind] = self._begin(kind, t, assessment.time)
+            wait = wait_seen(moment.rank, self._before(moment.rank)) if moment.rank else None
+            self._open[kind].see(t, moment, wait)
+        if assessment.up:
+            self.last_up = assessment
 
-    def incident(self) -> Incident:
-        cause = max(self.causes, key=self.causes.__getitem__)
-        _, assessment, rank = self.worst[cause]
-        seconds = (self.last if self.end is None else self.end) - self.start
-        if self.kind == "saturated" and self.end is not None and seconds <= self.stall_before:
-            cause, finding = "stall", _BACKLOG
-        elif rank and self.kind == "eviction storm":
-            finding = cache_finding(rank)
-        else:
-            kept = [one for one in assessment.ranks if one is rank or one.saturation.saturated is None]
-            finding = diagnose(replace(assessment, ranks=kept)).headline
+    def open_incidents(self) -> list[Incident]:
+        """Those that go on, or ended so lately that they may return."""
+        return self._incidents(self._open.values())
+
+    def _begin(self, kind: Kind, t: float, time: float | None) -> Trouble:
+        queue = self._open.get("saturated")
+        if kind == "stalled" and queue and queue.end == t and t - queue.start <= _STALL_ONSET:
+            del self._open["saturated"]
+            return Trouble(kind, queue.start, queue.began)
+        return Trouble(kind, t, time)
+
+    def _before(self, rank: Rank) -> Rank | None:
+        earlier = self.last_up.ranks if self.last_up else ()
+        name = rank.reading.model, rank.reading.role, rank.reading.rank
+        return next((one for one in earlier if (one.reading.model, one.reading.role, one.reading.rank) == name), None)
+
+    def _incidents(self, among: Iterable[Trouble]) -> list[Incident]:
+        passing = ("slow decode", "held by decode worker")
+        return [self._incident(one) for one in among if one.kind not in passing or one.seconds >= _LASTING]
+
+    def _incident(self, trouble: Trouble) -> Incident:
+        _, assessment, rank = trouble.worst
+        rank = rank or next(iter(self.last_up.ranks if self.last_up else ()), None)
         return Incident(
-            kind=self.kind,
-            start=self.start,
-            seconds=seconds,
-            ended=self.end is not None,
-            cause=cause,
-            longest_wait=self.longest_wait,
-            mean_raw_usage=self.usage_sum / self.usage_count if self.usage_count else None,
-            finding=finding,
+            kind=trouble.kind,
+            start=trouble.start,
+            began=trouble.began,
+            seconds=trouble.seconds,
+            ended=trouble.end is not None,
+            cause=trouble.cause,
+            longest_wait=trouble.longest_wait,
+            mean_raw_usage=trouble.mean_raw_usage,
+            finding=trouble.finding(),
+            target=assessment.target,
+            labels=dict(assessment.labels),
+            server=server_name(assessment),
+            model=rank.reading.model if rank else None,
         )
 
 
 class Chronicle:
-    """Takes a run's assessments in order, in bounded memory."""
+    """The story of a whole run on one server, in bounded memory."""
 
     def __init__(self) -> None:
-        self._open: dict[Kind, _Trouble] = {}
+        self._log = IncidentLog(self._close)
         self._closed: list[Incident] = []
-        self._incidents = self._scrapes = 0
-        self._first = self._now = 0.0
+        self._closed_count = self._scrapes = 0
         self._latest: Assessment | None = None
         self._began: float | None = None
         self._usage: float | None = None
@@ -121,50 +132,11 @@ class Chronicle:
         self._cache: dict[str, tuple[int, Finding]] = {}
 
     def add(self, assessment: Assessment) -> None:
-        if not self._scrapes:
-            self._first = assessment.t
+        self._log.add(assessment)
         self._scrapes += 1
-        t = self._now = max(assessment.t - self._first, self._now)
-        if assessment.up or not (self._latest and self._latest.up):
-            self._latest = assessment
-        if self._began is None and assessment.up and assessment.last_success not in (None, assessment.t):
-            self._began = (assessment.last_success or 0) - t
-        self._note_levels(assessment)
-
-        troubles = dict(_troubles(assessment))
-        for kind, trouble in list(self._open.items()):
-            if kind not in troubles and trouble.end is None:
-                trouble.end = t
-            if trouble.end is not None and t - trouble.end > _SAME_INCIDENT:
-                self._closed = _longest([*self._closed, self._open.pop(kind).incident()])
-        for kind, rank in troubles.items():
-            if kind not in self._open:
-                self._begin(kind, t)
-            self._open[kind].see(t, assessment, rank)
-
-    def story(self) -> Story:
-        incidents = _longest([*self._closed, *(trouble.incident() for trouble in self._open.values())])
-        return Story(
-            subject=diagnose(self._latest).subject if self._latest else "",
-            scrapes=self._scrapes,
-            seconds=self._now,
-            began=self._began,
-            incidents=sorted(incidents, key=lambda incident: incident.start),
-            unlisted=self._incidents - len(incidents),
-            load_known=self._load_known,
-            highest_raw_usage=self._usage,
-            cache=max(self._cache.values(), key=lambda held: held[0])[1] if self._cache else None,
-        )
-
-    def _begin(self, kind: Kind, t: float) -> None:
-        stall, queue = self._open.get("stalled"), self._open.get("saturated")
-        if kind == "stalled" and queue and queue.end == t and t - queue.start <= _STALL_ONSET:
-            self._open[kind] = _Trouble(kind, self._open.pop("saturated").start)
-            return
-        self._open[kind] = _Trouble(kind, t, stall_before=stall.end - stall.start if stall and stall.end else 0)
-        self._incidents += 1
-
-    def _note_levels(self, assessment: Assessment) -> None:
+        self._latest = assessment
+        if self._began is None and assessment.time is not None:
+            self._began = assessment.time - self._log.seconds
         for rank, cached in ranks_with_caches(assessment):
             self._load_known |= rank.saturation.saturated is not None
             if rank.reading.raw_usage is not None:
@@ -173,22 +145,27 @@ class Chronicle:
             held = self._cache.get(finding.state, (0, finding))[0]
             self._cache[finding.state] = held + (finding.state != "unknown"), finding
 
+    def story(self) -> Story:
+        still_open, named = self._log.open_incidents(), self._log.last_up or self._latest
+        kept = sorted(_longest([*self._closed, *still_open]), key=lambda incident: incident.start)
+        return Story(
+            subject=subject(named) if named else "",
+            scrapes=self._scrapes,
+            seconds=self._log.seconds,
+            began=self._began,
+            incidents=[one for one in kept if one.kind in INCIDENT_KINDS],
+            warnings=[one for one in kept if one.kind not in INCIDENT_KINDS],
+            unlisted=self._closed_count + len(still_open) - len(kept),
+            load_known=self._load_known,
+            highest_raw_usage=self._usage,
+            cache=max(self._cache.values(), key=lambda held: held[0])[1] if self._cache else None,
+        )
 
-def _troubles(assessment: Assessment) -> Iterator[tuple[Kind, Rank | None]]:
-    """Each kind of trouble that there is now, with the rank that has it worst."""
-    if not assessment.up:
-        yield "down", None
-    kinds: dict[Kind, list[Rank]] = {
-        "stalled": [rank for rank in assessment.ranks if rank.saturation.stalled],
-        "saturated": [rank for rank in assessment.ranks if rank.saturation.saturated and not rank.saturation.stalled],
-        "eviction storm": [rank for rank in assessment.ranks if rank.cache.storm],
-    }
-    yield from ((kind, max(ranks, key=_harm)) for kind, ranks in kinds.items() if ranks)
-
-
-def _harm(rank: Rank) -> float:
-    return (rank.reading.waiting or 0) * (rank.saturation.ratio or 1)
+    def _close(self, incident: Incident) -> None:
+        self._closed_count += 1
+        self._closed = _longest([*self._closed, incident])
 
 
 def _longest(incidents: Iterable[Incident]) -> list[Incident]:
-    return heapq.nlargest(MOST_INCIDENTS, incidents, key=lambda incident: incident.seconds)
+    """A warning never takes an incident's place."""
+    return heapq.nlargest(MOST_INCIDENTS, incidents, key=lambda one: (one.kind in INCIDENT_KINDS, one.seconds))

@@ -1,112 +1,155 @@
-"""Is the engine keeping up, and if not, why and what helps."""
+"""Is the engine keeping up, and if not, why."""
 
 from collections.abc import Iterator
 
+from kvgauge.diagnosis.advice import advise
+from kvgauge.diagnosis.evidence import evidence, giving_up, share_of_arrivals
 from kvgauge.diagnosis.findings import Finding
-from kvgauge.diagnosis.words import count, duration, joined, number, percent, times
-from kvgauge.rank import Rank
+from kvgauge.diagnosis.stalls import stall_finding
+from kvgauge.diagnosis.states import decode_is_slow, demand, finding, load_state
+from kvgauge.diagnosis.words import count, duration, joined, listed, number, percent, times
+from kvgauge.engines.adapter import Flags
+from kvgauge.rank import Cause, Rank
+from kvgauge.reading import DECODE_WORKER
 
-_NEAR_LIMIT = 0.85
+CAUSES: dict[Cause | None, str] = {
+    "kv": "KV memory",
+    "prefill": "prefill",
+    "slots": "the limit on running requests",
+    "adapters": "the limit on LoRA adapters",
+    "decode": "decode speed",
+}
 _FULL_POOL = 0.15  # headroom below which a raw usage gauge looks alarming
-_SOON = 60.0
-_LONGER_THAN_A_LULL = 20.0  # seconds; arrivals dip for a few even in a lasting overload
-
-_CAUSES = {"kv": "KV memory", "prefill": "prefill", "slots": "the limit on running requests"}
-_REMEDIES = {
-    "kv": "Give the pool more memory, store KV in fp8 or shorten contexts; or add a replica.",
-    "prefill": "More KV memory will not help; add a replica, share prefixes or run separate prefill workers.",
-    "slots": "Raise the engine's limit on running requests, if slower tokens are acceptable; or add a replica.",
-}
-# When prefill binds because the cache does not do its work, the cache is the thing to mend.
-_PREFILL_REMEDIES = {
-    "evicted": "Prefill grew because cached prefixes are evicted: enlarge the cache or route by prefix; "
-    "or add a replica.",
-    "off": "Switch prefix caching on if prompts share prefixes; otherwise add a replica.",
-}
 
 
-def load_finding(rank: Rank, cache: Finding) -> Finding:
-    reading, saturation = rank.reading, rank.saturation
-    if reading.sleeping:
-        verdict = "Asleep: the engine was put to sleep on purpose and serves nothing."
-        return Finding("asleep", "unknown", verdict, next_step="Wake it before sending requests.")
-    if saturation.stalled:
-        return _stalled(rank)
-    if saturation.saturated:
-        return _saturated(rank, cache)
-    evidence = list(_evidence(rank))
-    if saturation.saturated is None:
-        if reading.tiers and reading.headroom is None:
-            return Finding("store", "ok", "A cache store: it holds KV for engines and has no load of its own.")
-        return Finding("unknown", "unknown", "Load is unknown: the page counts no running or waiting requests.")
-    # Before its first request an engine may not count running ones, and then an empty pool speaks for it.
-    nothing_runs = reading.headroom == 1 if reading.running is None else reading.running == 0
-    if nothing_runs and not (reading.waiting or rank.workload.arrivals_per_second):
-        return Finding("idle", "ok", "Idle: no request is running or waiting.", evidence)
-    if reading.waiting and saturation.queue_delay is None:
-        verdict = f"Too early to tell: the queue is {count(reading.waiting, 'request')}, and its pace is not yet known."
-        return Finding("unknown", "unknown", verdict, evidence, "Watch for longer: a queue matters only if it stands.")
-    return _keeping_up(rank, evidence)
+def load_finding(rank: Rank, cache: Finding, flags: Flags) -> Finding:
+    match state := load_state(rank):
+        case "asleep":
+            verdict = "Asleep: the engine was put to sleep on purpose and serves nothing."
+            return finding(state, verdict, step="Wake it before sending requests.")
+        case "store":
+            return finding(state, "A cache store: it holds KV for engines and has no load of its own.")
+        case "idle":
+            return finding(state, "Idle: no request is running or waiting.", evidence(rank))
+        case "unknown":
+            return _unknown(rank)
+        case "stalled":
+            return stall_finding(rank)
+        case "held":
+            return _held(rank, flags)
+        case "draining":
+            return _draining(rank, cache, flags)
+        case "saturated":
+            return _saturated(rank, cache, flags)
+        case "near_limit":
+            return _near_limit(rank, cache, flags)
+    opening = "Keeping up" if rank.watched else "No sign of trouble"
+    return finding(state, f"{opening}{_at_load(rank, flags)}: {_without_queue(rank)}.", evidence(rank))
 
 
-def is_measured(rank: Rank) -> bool:
-    """Whether the load figure compares two rates. Until it does, it is only a guess from the gauges."""
-    return rank.workload.arrivals_per_second is not None and bool(rank.workload.capacity_per_second)
+def assumed_slots(rank: Rank, flags: Flags) -> str | None:
+    """The assumption that the load rests on, if it does."""
+    if not rank.workload.rests_on_assumed_slots:
+        return None
+    return f"assuming the default {flags.slots or 'limit on running requests'} of {number(rank.workload.slots)}"
 
 
-def _stalled(rank: Rank) -> Finding:
-    return Finding(
-        "stalled",
-        "critical",
-        "Stalled: the engine has work but produces no tokens, although its page still answers.",
-        [f"Its gauges stand still at {_requests(rank)}; requests that came since may not show in them."],
-        "Take it out of rotation, save its log and restart it. More capacity will not help.",
-    )
+def _unknown(rank: Rank) -> Finding:
+    if rank.saturation.saturated is None:
+        return finding("unknown", "Load is unknown: /metrics counts no running or waiting requests.")
+    verdict = f"Too early to tell: {count(rank.reading.waiting or 0, 'request')} in the queue, for an unknown time."
+    return finding("unknown", verdict, evidence(rank), "Watch for longer: a queue matters only if it lasts.")
 
 
-def _saturated(rank: Rank, cache: Finding) -> Finding:
-    saturation, workload = rank.saturation, rank.workload
-    cause, trend = saturation.cause or "", rank.saturation.queue_trend
-    remedy = _REMEDIES.get(cause, "Add a replica.")
-    if cause == "prefill":
-        remedy = _PREFILL_REMEDIES.get(cache.state, remedy)
-    by = f"{' by' if rank.watched else ', most likely by'} {_CAUSES.get(cause, cause)}" if cause else ""
-    evidence = [*_evidence(rank), *_evidence_of_cause(rank)]
-
-    has_room = is_measured(rank) and (workload.arrivals_per_second or 0) < (workload.capacity_per_second or 0)
-    if has_room and rank.watched >= _LONGER_THAN_A_LULL and (trend == "shrinking" or not rank.reading.waiting):
-        verdict = f"Saturated{by}, but demand is now below capacity: {_queue(rank)}."
-        return Finding("draining", "warning", verdict, evidence, joined("It should clear. If it returns:", remedy))
-    at = f" at {times(saturation.ratio)} capacity" if is_measured(rank) else ""
-    return Finding("saturated", "critical", f"Saturated{by}{at}: {_queue(rank)}{_pool(rank)}.", evidence, remedy)
+def _held(rank: Rank, flags: Flags) -> Finding:
+    held = count(rank.reading.blocked[DECODE_WORKER], "request")
+    verdict = f"Held up by the decode worker: {held} wait for room there. This prefill worker keeps up"
+    step = "Inspect the decode workers, and add capacity there."
+    return finding("held", f"{verdict}{_at_load(rank, flags)}.", evidence(rank), step)
 
 
-def _keeping_up(rank: Rank, evidence: list[str]) -> Finding:
-    reading, ratio = rank.reading, rank.saturation.ratio or 0
-    if reading.waiting is None:
-        queue = "the engine does not tell its queue"
-    elif reading.waiting:
-        queue = f"a short queue of {count(reading.waiting, 'request')}"
-    else:
-        queue = "no request waits"
-    if reading.headroom is not None and reading.headroom < _FULL_POOL and reading.headroom_quality != "bound":
-        queue += f", although the KV pool is {percent(1 - reading.headroom)} full"
-    if not is_measured(rank):
-        return Finding("healthy", "ok", f"{'Keeping up' if rank.watched else 'No sign of trouble'}: {queue}.", evidence)
-    if ratio < _NEAR_LIMIT:
-        return Finding("healthy", "ok", f"Keeping up at {times(ratio)} capacity: {queue}.", evidence)
-    limit = _CAUSES.get(rank.workload.limit or "")
-    step = "Nothing is harmed yet. Add capacity before traffic grows"
-    step += f"; {limit} would bind first." if limit else "."
-    verdict = f"{'Near' if ratio < 1 else 'At'} the limit, with demand at {times(ratio)} capacity: {queue}."
-    return Finding("near_limit", "warning", verdict, evidence, step)
+def _saturated(rank: Rank, cache: Finding, flags: Flags) -> Finding:
+    harm = listed(list(_harms(rank))) or "requests were delayed in the last seconds"
+    verdict = f"Saturated{_by_cause(rank)}{_at_load(rank, flags)}: {harm}{_pool(rank)}."
+    step, remedies = advise(rank, cache, flags)
+    if rank.saturation.clients_give_up:
+        step += " Until then, refuse the excess at the gateway, and have clients back off before they retry."
+    return finding("saturated", verdict, evidence(rank), step, remedies)
+
+
+def _draining(rank: Rank, cache: Finding, flags: Flags) -> Finding:
+    queue = _queue(rank) if rank.reading.waiting else "the queue is gone"
+    if rank.saturation.cause == "stall":
+        step = "Look in the engine's log for the cause of the stall."
+        if (demand(rank) or 0) >= 1:
+            step += " Arrivals now exceed capacity as well; if that lasts, add a replica."
+        return finding("draining", f"Working off the backlog of a stall: {queue}.", evidence(rank), step)
+    verdict = f"Recovering from saturation{_by_cause(rank)}: demand is down to {times(demand(rank))} capacity"
+    step = joined("It should clear. If it returns:", advise(rank, cache, flags, with_forecasts=False)[0])
+    return finding("draining", f"{verdict}, and {queue}.", evidence(rank), step)
+
+
+def _near_limit(rank: Rank, cache: Finding, flags: Flags) -> Finding:
+    opening = "Near the limit" if (rank.saturation.ratio or 0) < 1 else "At the limit"
+    advice, remedies = advise(rank, cache, flags)
+    limit = CAUSES.get(rank.workload.limit)
+    step = f"More traffic would be held back by {limit}. {advice}" if limit else advice
+    verdict = f"{opening}{_at_load(rank, flags)}: {_without_queue(rank)}."
+    return finding("near_limit", verdict, evidence(rank), step, remedies)
+
+
+def _by_cause(rank: Rank) -> str:
+    cause = CAUSES.get(rank.saturation.cause)
+    return f"{' by' if rank.watched else ', most likely by'} {cause}" if cause else ""
+
+
+def _at_load(rank: Rank, flags: Flags) -> str:
+    """Nothing where the load is a guess, or only the 1 that a saturated engine is given."""
+    load, assumption = demand(rank), assumed_slots(rank, flags)
+    if load is None or (rank.saturation.saturated and load < 1):
+        return ""
+    return f" at {times(rank.saturation.ratio)} capacity" + (f" ({assumption})" if assumption else "")
+
+
+def _harms(rank: Rank) -> Iterator[str]:
+    """What clients feel, the worst first."""
+    saturation, latency = rank.saturation, rank.latency
+    if saturation.clients_give_up:
+        yield giving_up(rank)
+    if rank.workload.refused_per_second:
+        yield f"it refuses {share_of_arrivals(rank, rank.workload.refused_per_second)}"
+    if "itl" in latency.missed:
+        yield f"ITL is {duration(latency.token_gap)} against an SLO of {duration(latency.objectives.itl)}"
+    if "ttft" in latency.missed:
+        yield f"TTFT misses its SLO of {duration(latency.objectives.ttft)}"
+    if rank.reading.waiting:
+        yield _queue(rank)
+    elif (latency.first_token or 0) > (saturation.tolerated_delay or float("inf")):
+        yield f"first tokens take {duration(latency.first_token)}"
 
 
 def _queue(rank: Rank) -> str:
-    waiting, delay, trend = rank.reading.waiting, rank.saturation.queue_delay, rank.saturation.queue_trend
-    if not waiting:
-        return "requests were delayed or refused in the last seconds"
-    return f"the queue is {duration(delay) if delay else count(waiting, 'request')}{f' and {trend}' if trend else ''}"
+    delay, trend = rank.saturation.queue_delay, rank.saturation.queue_trend
+    length = duration(delay) if delay else count(rank.reading.waiting or 0, "request")
+    return f"the queue is {length} long{f' and {trend}' if trend else ''}"
+
+
+def _without_queue(rank: Rank) -> str:
+    reading, latency = rank.reading, rank.latency
+    if reading.waiting is None:
+        words = "the engine does not report its queue"
+    elif reading.waiting:
+        words = f"a short queue of {count(reading.waiting, 'request')}"
+    else:
+        words = "no request waits"
+    if decode_is_slow(rank):
+        return (
+            f"{words}, but tokens come {times(latency.slowdown)} more slowly than for a lone request "
+            f"(ITL {duration(latency.token_gap)} against {duration(latency.lone_token_gap)})"
+        )
+    if reading.headroom is not None and reading.headroom < _FULL_POOL and reading.headroom_quality != "bound":
+        return f"{words}, although the KV pool is {percent(1 - reading.headroom)} full"
+    return words
 
 
 def _pool(rank: Rank) -> str:
@@ -115,41 +158,4 @@ def _pool(rank: Rank) -> str:
         return ""
     if rank.saturation.cause == "kv":
         return f", with {percent(headroom)} of the KV pool free"
-    return f" while {percent(headroom)} of the KV pool is free" if headroom > _FULL_POOL else ""
-
-
-def _requests(rank: Rank) -> str:
-    counts = (("running", rank.reading.running), ("waiting", rank.reading.waiting))
-    return " and ".join(f"{number(amount)} {name}" for name, amount in counts if amount is not None)
-
-
-def _evidence(rank: Rank) -> Iterator[str]:
-    workload = rank.workload
-    if requests := _requests(rank):
-        yield f"Requests: {requests}."
-    for reason, blocked in rank.reading.blocked.items():
-        if blocked:
-            yield f"Blocked ({reason}): {count(blocked, 'request')}. That is not load, and more capacity will not help."
-    if is_measured(rank):
-        yield (
-            f"Arrivals are {number(workload.arrivals_per_second)} a second; it can serve "
-            f"{number(workload.capacity_per_second)} ({'seen under a queue' if workload.learned else 'an estimate'})."
-        )
-    if workload.prompt_tokens and workload.output_tokens is not None:
-        yield f"Requests average {number(workload.prompt_tokens)} tokens in and {number(workload.output_tokens)} out."
-    if rank.latency.first_token:
-        yield f"First tokens lately took {duration(rank.latency.first_token)} on average."
-    if 1 <= (rank.exhaustion_seconds or 0) < _SOON and not rank.saturation.saturated:
-        yield f"At the present trend the KV pool is full in {duration(rank.exhaustion_seconds)}."
-
-
-def _evidence_of_cause(rank: Rank) -> Iterator[str]:
-    workload, cause = rank.workload, rank.saturation.cause
-    if cause == "prefill" and workload.prefill_share is not None:
-        yield f"Prompts take about {percent(workload.prefill_share)} of the engine's time."
-    if cause == "slots" and workload.slots:
-        yield f"No more than {count(workload.slots, 'request')} run at once."
-    if cause == "kv" and workload.requests_in_pool:
-        yield f"The pool holds about {count(workload.requests_in_pool, 'such request')} at once."
-    if (rank.cache.recompute_ratio or 0) >= 0.005:
-        yield f"About {percent(rank.cache.recompute_ratio)} of the work is done twice, after preemptions."
+    return f", while {percent(headroom)} of the KV pool is free" if headroom > _FULL_POOL else ""

@@ -1,6 +1,10 @@
-"""Numbers as they are said, and sentences as they are joined."""
+"""Numbers and times as people write them."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
 
 UNKNOWN = "unknown"
+_LAST_DATE = 2.5e11  # Python's dates end in the year 9999
 
 
 def percent(share: float | None) -> str:
@@ -25,16 +29,28 @@ def duration(seconds: float | None) -> str:
     if seconds is None:
         return UNKNOWN
     if 0 < seconds < 0.9995:
-        return f"{seconds * 1000:.0f} ms"
+        return f"{seconds * 1000:.0f} ms" if seconds >= 0.00095 else f"{seconds * 1000:.2g} ms"
     if seconds < 180:
         return f"{number(seconds)} s"
     return f"{number(seconds / 60)} min" if seconds < 3 * 3600 else f"{number(seconds / 3600)} h"
 
 
 def clock(seconds: float) -> str:
+    """Time into a run, as a stopwatch shows it."""
     minutes, second = divmod(round(seconds), 60)
     return f"{minutes // 60}:{minutes % 60:02}:{second:02}" if minutes >= 60 else f"{minutes}:{second:02}"
 
 
+def clock_time(unix_time: float, *, date: bool = False) -> str:
+    """Always in UTC, so that the terminal, the status page and a colleague elsewhere name the same time."""
+    moment = datetime.fromtimestamp(min(max(unix_time, 0), _LAST_DATE), UTC)
+    return f"{moment:%Y-%m-%d %H:%M:%S} UTC" if date else f"{moment:%H:%M:%S} UTC"
+
+
 def joined(opening: str, sentence: str) -> str:
+    """Continues `opening` with a sentence that was written to stand alone."""
     return f"{opening} {sentence[:1].lower()}{sentence[1:]}"
+
+
+def listed(clauses: Sequence[str]) -> str:
+    return f"{', '.join(clauses[:-1])}, and {clauses[-1]}" if len(clauses) > 1 else "".join(clauses)

@@ -19,6 +19,7 @@ def document(diagnosis: Diagnosis, *, explain: bool) -> dict[str, Any]:
     diagnosed = {id(one.rank): one for one in diagnosis.ranks}
     return {
         "target": assessment.target,
+        "labels": dict(assessment.labels),
         "engine": assessment.engine,
         "version": assessment.version or None,
         **asdict(diagnosis.headline),
@@ -35,6 +36,7 @@ def _rank(rank: Rank, found: RankDiagnosis | None, explain: bool) -> dict[str, A
     entry["metrics"] = _metrics((metric for group in RANK_METRICS.values() for metric in group), rank)
     if found:
         entry |= {"load": asdict(found.load), "cache": asdict(found.cache), "unknowns": found.unknowns}
+        entry["warnings"] = [asdict(warning) for warning in found.warnings]
         if explain:
             entry["explanations"] = [one._replace(metric=PREFIX + one.metric)._asdict() for one in found.explanations]
     return entry

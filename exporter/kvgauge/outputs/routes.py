@@ -1,7 +1,8 @@
 """The sidecar's HTTP routes. Each answers from the last assessment, and none waits for an engine."""
 
 import asyncio
-from collections.abc import Callable, Hashable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
 from functools import lru_cache
 
 from aiohttp import web
@@ -15,18 +16,30 @@ from kvgauge.pipeline import Monitor
 
 
 class Routes:
-    def __init__(self, monitors: Sequence[Monitor]) -> None:
+    def __init__(self, monitors: Iterable[Monitor]) -> None:
+        """`monitors` is read again for each request, so servers may come and go."""
         self._monitors = monitors
         self._exposition = Exposition()
         self._rendered: dict[Hashable, bytes] = {}
         self._repairs: dict[str, asyncio.Future[bytes | str]] = {}
-        self._trends = {monitor.assessment.target: Trend() for monitor in monitors}
+        self._trends: dict[str, Trend] = defaultdict(Trend)
+        self._source_problem: str | None = None
 
     def changed(self, assessment: Assessment) -> None:
         """A poll has ended. Pages are rendered again when they are next asked for, not before."""
         self._rendered.clear()
         self._repairs.pop(assessment.target, None)
         self._trends[assessment.target].add(assessment)
+
+    def forget(self, assessment: Assessment) -> None:
+        """The server has left the fleet."""
+        self._rendered.clear()
+        self._repairs.pop(assessment.target, None)
+        self._trends.pop(assessment.target, None)
+
+    def source_problem(self, problem: str | None) -> None:
+        """Why no server can be read, such as a Prometheus that does not answer. None once they can."""
+        self._source_problem = problem
 
     def application(self) -> web.Application:
         application = web.Application()

@@ -10,11 +10,11 @@ from jinja2 import Environment, StrictUndefined
 from kvgauge import __version__
 from kvgauge.assessment import Assessment
 from kvgauge.diagnosis.engine import diagnose
-from kvgauge.diagnosis.figures import NAMES
 from kvgauge.diagnosis.words import number
 from kvgauge.outputs.status.plots import plots
 from kvgauge.outputs.status.trends import Trend
 
+NAMES = {"load": "Load", "raw_usage": "Raw KV gauge", "headroom": "Headroom", "hit_rate": "Hit rate"}
 _HTML, _STYLE, _SCRIPT = (
     files(__package__).joinpath(name).read_text("utf-8") for name in ("page.html", "page.css", "refresh.js")
 )

@@ -1,0 +1,36 @@
+"""Why there is no reading, since when, and what to do."""
+
+from kvgauge.assessment import Assessment
+from kvgauge.diagnosis.findings import Finding
+from kvgauge.diagnosis.states import finding, outage_state
+from kvgauge.diagnosis.words import clock, clock_time, duration
+
+
+def outage_finding(assessment: Assessment) -> Finding:
+    state, problem = outage_state(assessment), assessment.problem
+    if state == "load_balanced":
+        verdict = "This address has several engines behind it, which answer in turn, so no load can be given."
+        step = "Give kvgauge each pod's own address in place of the Service's, or read them with --prometheus-url."
+        return finding(state, verdict, step=step)
+    since, evidence = _last_answer(assessment)
+    if state == "busy":
+        verdict = f"Busy, values unknown{since}: the engine is alive, but its /metrics does not answer."
+        step = "Wait for the request in progress to end. If /metrics stays silent, send the engine one test request."
+        return finding(state, verdict, evidence, step)
+    if not since:
+        step = "Check that the engine is running with its metrics switched on, and that this is its address."
+        return finding(state, f"No reading: {problem}.", step=step)
+    step = "It answered at this address before. Look in its log, and its pod's events, for a crash, hang or restart."
+    return finding(state, f"Down{since}: {problem}.", evidence, step)
+
+
+def _last_answer(assessment: Assessment) -> tuple[str, list[str]]:
+    """A phrase for the verdict, and the evidence. Both are empty if the engine never answered."""
+    last = assessment.last_success
+    if last is None:
+        return "", []
+    if assessment.time is None:  # a recording with no date
+        when, silence = f"{clock(last)} into the run", assessment.t - last
+    else:
+        when, silence = clock_time(last), assessment.time - last
+    return f" since its last reading at {when}", [f"There has been no reading for {duration(max(silence, 0))}."]

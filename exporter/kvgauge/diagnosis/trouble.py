@@ -1,0 +1,145 @@
+"""One kind of trouble on one server, followed from poll to poll: its cause, longest wait and worst moment."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
+
+from kvgauge.assessment import Assessment
+from kvgauge.diagnosis.engine import beside_other_ranks, diagnose
+from kvgauge.diagnosis.findings import Finding
+from kvgauge.diagnosis.states import decode_is_slow, load_state, outage_state, warning_states
+from kvgauge.rank import Rank
+
+Kind = Literal[
+    "down",
+    "stalled",
+    "saturated",
+    "eviction storm",
+    "busy",
+    "load-balanced URL",
+    "held by decode worker",
+    "slow decode",
+    "clients give up",
+    "blocks leaked",
+    "drafts rejected",
+    "SLO out of reach",
+]
+INCIDENT_KINDS = ("down", "stalled", "saturated", "eviction storm")  # the others are warnings
+_KIND_OF_STATE: dict[str, Kind] = {
+    "down": "down",
+    "busy": "busy",
+    "load_balanced": "load-balanced URL",
+    "stalled": "stalled",
+    "saturated": "saturated",
+    "draining": "saturated",
+    "held": "held by decode worker",
+    "clients_give_up": "clients give up",
+    "blocks_leaked": "blocks leaked",
+    "drafts_rejected": "drafts rejected",
+    "slo_out_of_reach": "SLO out of reach",
+}
+
+
+class Moment(NamedTuple):
+    harm: float
+    assessment: Assessment
+    rank: Rank | None
+
+
+@dataclass
+class Trouble:
+    kind: Kind
+    start: float  # seconds into the run
+    began: float | None  # Unix time
+    last: float = 0
+    end: float | None = None
+    longest_wait: float | None = None
+    _usage_sum: float = 0
+    _usage_count: int = 0
+    _polls_by_cause: Counter[str | None] = field(default_factory=Counter)
+    _worst_by_cause: dict[str | None, Moment] = field(default_factory=dict)
+
+    def see(self, t: float, moment: Moment, wait: float | None) -> None:
+        self.last, self.end = t, None
+        if wait:
+            self.longest_wait = max(self.longest_wait or 0, wait)
+        rank = moment.rank
+        if rank and rank.reading.raw_usage is not None:
+            self._usage_sum += rank.reading.raw_usage
+            self._usage_count += 1
+        cause = rank.saturation.cause if rank and self.kind == "saturated" else None
+        self._polls_by_cause[cause] += 1
+        if cause not in self._worst_by_cause or moment.harm > self._worst_by_cause[cause].harm:
+            self._worst_by_cause[cause] = moment
+
+    @property
+    def seconds(self) -> float:
+        return (self.last if self.end is None else self.end) - self.start
+
+    @property
+    def cause(self) -> str | None:
+        """The one that held longest."""
+        return self._polls_by_cause.most_common(1)[0][0]
+
+    @property
+    def mean_raw_usage(self) -> float | None:
+        return self._usage_sum / self._usage_count if self._usage_count else None
+
+    @property
+    def worst(self) -> Moment:
+        return self._worst_by_cause[self.cause]
+
+    def finding(self) -> Finding:
+        """What `inspect` would have said at the worst moment."""
+        _, assessment, rank = self.worst
+        diagnosis = diagnose(assessment)
+        found = next((one for one in diagnosis.ranks if one.rank is rank), None)
+        if self.kind == "eviction storm":
+            return (found or diagnosis.ranks[0]).cache
+        if found is None:
+            return diagnosis.headline
+        if self.kind == "slow decode":
+            return replace(found.load, severity="warning")
+        warning = next((one for one in found.warnings if _KIND_OF_STATE[one.state] == self.kind), None)
+        return warning or beside_other_ranks(found, diagnosis.ranks)
+
+
+def troubles(assessment: Assessment) -> dict[Kind, Moment]:
+    """Each kind of trouble that there is now, with the rank that has it worst."""
+    if not assessment.up:
+        return {_KIND_OF_STATE[outage_state(assessment)]: Moment(0, assessment, None)}
+    found: dict[Kind, Moment] = {}
+    for rank in assessment.ranks:
+        for kind, harm in _of_rank(rank):
+            if kind not in found or harm > found[kind].harm:
+                found[kind] = Moment(harm, assessment, rank)
+    return found
+
+
+def wait_seen(rank: Rank, before: Rank | None) -> float | None:
+    """The longest wait for a first token that this poll shows. Each witness alone misses some, so all are asked."""
+    saturation, totals = rank.saturation, rank.reading.totals
+    waits = [saturation.queue_delay]
+    if saturation.stall_kind != "unconfirmed":
+        waits.append(saturation.stalled_seconds)
+    if before and (started := (totals.started or 0) - (before.reading.totals.started or 0)) > 0:
+        waits.append(((totals.first_token_seconds or 0) - (before.reading.totals.first_token_seconds or 0)) / started)
+    return max((wait for wait in waits if wait and wait > 0), default=None)
+
+
+def _of_rank(rank: Rank) -> Iterator[tuple[Kind, float]]:
+    state, saturation = load_state(rank), rank.saturation
+    if state == "stalled":
+        yield "stalled", saturation.stalled_seconds * (saturation.stall_kind != "unconfirmed")
+    elif state in ("saturated", "draining"):
+        lost = rank.workload.refused_per_second + rank.workload.abandoned_per_second
+        yield "saturated", (1 + (rank.reading.waiting or 0) + lost) * (saturation.ratio or 1) * (state == "saturated")
+    elif state == "held":
+        yield "held by decode worker", sum(rank.reading.blocked.values())
+    elif state in ("healthy", "near_limit") and decode_is_slow(rank):
+        yield "slow decode", rank.latency.slowdown or 0
+    if rank.cache.storm:
+        yield "eviction storm", 1 - (rank.cache.hit_ratio or 0)
+    for warning in warning_states(rank):
+        yield _KIND_OF_STATE[warning], saturation.nothing_completes - (rank.faults.draft_acceptance or 0)
