@@ -13,8 +13,8 @@ from statistics import fmean
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from kvgauge.planning.cache import Cache
-from kvgauge.planning.demand import Factors, Requests, needed_bytes
+from kvgauge.planning.memory.cache import Cache
+from kvgauge.planning.memory.demand import Factors, Requests, needed_bytes
 from kvgauge.planning.models.architecture import Architecture, Attention
 
 RECORDINGS = Path(__file__).parents[1] / "tests" / "data" / "recordings"

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kvgauge.planning.cache import Cache
-from kvgauge.planning.demand import Factors, Requests, needed_bytes, requests_that_fit, steps
+from kvgauge.planning.memory.cache import Cache
+from kvgauge.planning.memory.demand import Factors, Requests, needed_bytes, requests_that_fit, steps
 from kvgauge.planning.models.architecture import Architecture, Attention
 
 FULL, WINDOWED = Attention(1, 1, 1), Attention(1, 1, 1, window=128)

@@ -3,7 +3,7 @@
 import pytest
 
 from kvgauge.errors import UserError
-from kvgauge.planning.cache import Cache
+from kvgauge.planning.memory.cache import Cache
 from kvgauge.planning.models.reader import read_architecture
 
 

@@ -15,15 +15,15 @@ from kvgauge.commands.sources import is_url
 from kvgauge.errors import UsageError
 from kvgauge.outputs.terminal.text import show
 from kvgauge.planning import flags
-from kvgauge.planning.cache import BLOCK_SIZES, Cache
-from kvgauge.planning.demand import Factors, Requests
 from kvgauge.planning.gpus import Budget
 from kvgauge.planning.growth import grow, with_measured_load
 from kvgauge.planning.growth_report import describe_growth
+from kvgauge.planning.memory.cache import BLOCK_SIZES, Cache
+from kvgauge.planning.memory.demand import Factors, Requests
 from kvgauge.planning.models.architecture import Architecture, Attention
-from kvgauge.planning.models.checkpoint import load_architecture, weights_bytes
 from kvgauge.planning.sizing import Question, size
 from kvgauge.planning.sizing_report import describe_sizing
+from kvgauge.sources.checkpoint import load_architecture, weights_bytes
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

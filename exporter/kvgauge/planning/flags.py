@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 from kvgauge import settings
 from kvgauge.errors import UsageError
 from kvgauge.planning import sizes
-from kvgauge.planning.cache import BLOCK_SIZES, parse_dtype
-from kvgauge.planning.demand import MAX_REQUESTS
 from kvgauge.planning.gpus import MEMORY_MIB, parse_gpu
+from kvgauge.planning.memory.cache import BLOCK_SIZES, parse_dtype
+from kvgauge.planning.memory.demand import MAX_REQUESTS
 from kvgauge.planning.models.config import MAX_LAYERS
 
 T = TypeVar("T")

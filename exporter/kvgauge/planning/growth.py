@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from kvgauge.assessment import Assessment
 from kvgauge.errors import UserError
-from kvgauge.planning.demand import Requests
+from kvgauge.planning.memory.demand import Requests
 from kvgauge.planning.sizing import Question
 from kvgauge.rank import Cause, Rank
 from kvgauge.signals.pod import mean, scheduling_ranks, total

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 
 import msgspec
 
-from kvgauge.planning.cache import BYTES_PER_VALUE, Cache
-from kvgauge.planning.demand import Factors, Requests, Step, needed_bytes, requests_that_fit, steps
 from kvgauge.planning.gpus import Budget
+from kvgauge.planning.memory.cache import BYTES_PER_VALUE, Cache
+from kvgauge.planning.memory.demand import Factors, Requests, Step, needed_bytes, requests_that_fit, steps
 from kvgauge.planning.models.architecture import Attention, AttentionLayer
 
 _CONTEXTS = (2048, 8192, 32768, 131072)

@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from kvgauge.diagnosis.words import count
-from kvgauge.planning.demand import Step
+from kvgauge.planning.memory.demand import Step
 from kvgauge.planning.sizes import format_bytes
 from kvgauge.planning.sizing import Sizing
 

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from kvgauge.planning.cache import Cache
+from kvgauge.planning.memory.cache import Cache
 
 MAX_REQUESTS = 10**9
 
