@@ -18,11 +18,31 @@
 # Unset, it is 1.5s, or the time of four typical prefills if that is longer. Example:
 #tolerated_delay: 5s
 
+# Latency objectives (SLOs). With one, capacity is the highest request rate that keeps it.
+# For the 90th percentile of the time to first token (TTFT). Example:
+#slo_ttft: 2s
+# For the mean time between tokens (ITL). Example:
+#slo_itl: 50ms
+# For single models, by the name in their metrics. The two above stand in for what a model lacks here. Example:
+#model_objectives: {chat: {slo_ttft: 1s, slo_itl: 30ms}, summarise: {slo_ttft: 20s}}
+
+# Where the engine publishes its KV events. They tell what hit rate a larger cache would give. Example:
+#kv_events: tcp://127.0.0.1:5557
+
 # A file with the engine's bearer token, read again after a 401. KVGAUGE_TOKEN can hold the token instead. Example:
 #token_file: /var/run/secrets/engine/token
 
 # A private certificate authority, for an https engine. Example:
 #ca_file: /etc/kvgauge/ca.pem
+
+# Read a whole fleet's series from a Prometheus, in place of engine_url. Example:
+#prometheus_url: http://prometheus-operated.monitoring.svc:9090
+# Which of its series to read. Example:
+#selector: '{namespace="inference"}'
+# Its bearer token, private certificate authority and tenant. Example:
+#prometheus_token_file: /var/run/secrets/prometheus/token
+#prometheus_ca_file: /etc/kvgauge/prometheus-ca.pem
+#prometheus_tenant: team-a
 
 # unified, prefill or decode. Unset, it is detected. Example:
 #role: decode

@@ -45,7 +45,8 @@ def test_the_metric_reference_is_current(golden):
 
 
 def test_every_setting_is_documented():
-    rows = re.findall(r"(?m)^\| `(\w+)` \|", (ROOT / "docs" / "sidecar.md").read_text())
+    first_cells = re.findall(r"(?m)^\| (`\w[^|]*) \|", (ROOT / "docs" / "sidecar.md").read_text())
+    rows = re.findall(r"\w+", " ".join(first_cells))
     assert set(rows) == set(Settings.__struct_fields__)
 
 

@@ -1,4 +1,5 @@
 import argparse
+import re
 
 import pytest
 
@@ -32,8 +33,29 @@ def test_a_flag_beats_a_variable_beats_the_file_beats_the_default(load):
 def test_engine_urls_repeat_in_every_form(load):
     expected = ("http://a:1", "https://b:2/metrics")
     assert load(flags=["--engine-url", "a:1", "--engine-url", expected[1]]).engine_url == expected
+    assert load(flags=["--engine-url", "a:1,https://b:2/metrics"]).engine_url == expected
     assert load(KVGAUGE_ENGINE_URL="a:1, https://b:2/metrics").engine_url == expected
     assert load("engine_url: [a:1, 'https://b:2/metrics', 'http://a:1']").engine_url == expected
+
+
+def test_a_comma_in_a_password_or_query_stays(load):
+    urls = ("http://me:a,b@c:1", "http://d/federate?match[]={a='1',b='2'}", "http://e:3")
+    assert load(flags=["--engine-url", ",".join(urls)]).engine_url == urls
+
+
+def test_objectives_differ_by_model(load):
+    chosen = load("slo_ttft: 2s\nmodel_objectives:\n  org/Chat: {slo-itl: 50ms}\n  1.5: {slo_ttft: 9}")
+    assert [chosen.objectives(model) for model in ("org/Chat", "1.5", "other")] == [(2, 0.05), (9, None), (2, None)]
+
+
+@pytest.mark.parametrize("name", settings.Settings.__struct_fields__)
+@pytest.mark.parametrize("value", ["1.5", "-1", "true", "[[1]]", "{a: [b]}", "2026-01-01", "1e999", "''"])
+def test_no_message_shows_a_type_of_python(load, name, value):
+    try:
+        load(f"{name}: {value}")
+    except UserError as error:
+        assert f"line 1: {name}: " in str(error)
+        assert not re.search(r"Expected|\b(int|str|float|bool|null|None)\b", str(error).partition(f": {name}: ")[2])
 
 
 @pytest.mark.parametrize(
@@ -55,14 +77,23 @@ def test_a_file_as_people_type_it(load, text):
         ("\npol_interval: 1", "line 2: unknown setting 'pol_interval'; did you mean 'poll_interval'?"),
         ("window: 10\nwindow: 20", "line 2: window is set twice"),
         ("window: soon", "window: 'soon' is not a length of time"),
-        ("window: .nan", "window: Expected `float` >= 5"),
-        ("poll_interval: 0", "poll_interval: Expected `float` >= 0.05"),
-        ("role: both", "role: Invalid enum value 'both'"),
+        ("window: .nan", "window: '.nan' is not a length of time"),
+        ("poll_interval: 10ms", "poll_interval: '10ms' is not between 50ms and 1h"),
+        ("slo_itl: 45", "slo_itl: '45' is not between 0.1ms and 5s; a number with no unit is seconds"),
+        ("max_concurrency: 1.5", "max_concurrency: '1.5' is not a whole number"),
+        ("max_concurrency: [1]", "max_concurrency: expected one value, not a list"),
+        ("metric_names: a", "metric_names: expected lines of the form `new_name: known_name`"),
+        ("metric_names: {a b: c}", "metric_names: 'a b' is not a metric name"),
+        ("model_objectives: {chat: {ttft: 1s}}", "'chat': unknown setting 'ttft'; did you mean 'slo_ttft'?"),
+        ("model_objectives: {chat: 1s}", "'chat': expected lines of the form"),
+        ("kv_events: tcp://*:5557", "kv_events: expected the address to connect to"),
+        (b"role: d\xe9code", "not UTF-8"),
+        ("role: both", "role: 'both' is not one of unified, prefill, decode"),
         ("listen: localhost", "listen: 'localhost' is not HOST:PORT"),
         ("engine_url: ftp://user:hunter2@host", "engine_url: expected a URL such as"),
         ("engine_url: http://user:hunter2@host: 1", "line 1: not valid YAML"),
         ("- window", "expected lines of the form"),
-        ("window: !!python/object/apply:os.getpid []", "not valid YAML"),
+        ("window: !!python/object/apply:os.getpid []", "expected one value, not a list"),
         pytest.param("#" * 2**21, "larger than 1 MiB", id="huge"),
     ],
 )

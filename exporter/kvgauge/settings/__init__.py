@@ -1,0 +1,18 @@
+"""Settings: a flag overrides a KVGAUGE_* variable, which overrides the YAML file, which overrides the default."""
+
+from kvgauge.settings.file import read_file
+from kvgauge.settings.flags import CONNECTION_FLAGS, FLAGS, PROMETHEUS_FLAGS, add_flags, load, seconds
+from kvgauge.settings.schema import Settings
+from kvgauge.settings.values import normal_url
+
+__all__ = [
+    "CONNECTION_FLAGS",
+    "FLAGS",
+    "PROMETHEUS_FLAGS",
+    "Settings",
+    "add_flags",
+    "load",
+    "normal_url",
+    "read_file",
+    "seconds",
+]
