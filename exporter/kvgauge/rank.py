@@ -72,6 +72,7 @@ class Latency:
     out_of_reach: tuple[Objective, ...] = ()  # even for a lone request
     # Counts since the engine started, by objective: requests for "ttft", and gaps between tokens for "itl".
     good: Mapping[Objective, float] = field(default_factory=dict)
+    bad: Mapping[Objective, float] = field(default_factory=dict)  # the rest fell in the bucket around the objective
     counted: Mapping[Objective, float] = field(default_factory=dict)
     # The bound of the engine's histogram at which `good` is counted.
     counted_at: Mapping[Objective, float] = field(default_factory=dict)

@@ -33,8 +33,12 @@ class Totals(NamedTuple):
     prefilled_tokens: float | None = None  # prompt tokens that were computed here
     decoded_tokens: float | None = None
     steps: float | None = None  # forward passes
-    # Requests: seen by the API server, given a first token, ended.
-    arrived: float | None = None
+    admitted_tokens: float | None = None  # of prompts, as the scheduler takes them in; only a sign of life
+    draft_tokens: float | None = None  # speculative decoding
+    accepted_draft_tokens: float | None = None
+    # Requests: seen by the API server, answered by it in any way, given a first token, ended.
+    arrived: float | None = None  # may include calls that generate nothing, such as token counts
+    responded: float | None = None  # counted when the response ends, not when it begins
     started: float | None = None
     first_token_seconds: float | None = None  # of the started ones, queueing included
     finished: float | None = None
@@ -107,8 +111,9 @@ class Reading:
     hidden_queue: bool = False  # the engine takes no more, and keeps a queue that its page does not show
     # Requests that wait for something other than this engine's capacity, by reason. See DECODE_WORKER.
     blocked: Mapping[str, float] = field(default_factory=dict)
-    waiting_for_adapters: float = 0  # those of `waiting` whose LoRA adapter has no slot
-    adapter_slots: float | None = None
+    skipped: float = 0  # those of `waiting` that the scheduler has passed over, without saying why
+    adapters: float | None = None  # LoRA adapters that running and waiting requests ask for
+    adapter_slots: float | None = None  # how many of them one batch can hold
     slots: float | None = None  # the limit on running requests
     default_slots: float | None = None  # the default of this release and pool, where it differs from the adapter's
     sleeping: bool | None = None
@@ -116,9 +121,12 @@ class Reading:
     totals: Totals = Totals()  # noqa: RUF009 (immutable)
     caching: bool | None = None  # whether any prefix cache is switched on
     hit_quality: Quality = "exact"
+    # When the series behind the hit counters count a prompt. A change means that other series are now read.
+    hits_counted: Literal["at_lookup", "at_first_token", "at_finish"] = "at_lookup"
     lifetime_hit_ratio: float | None = None  # only from engines with no hit counters
     first_token: Histogram | None = None
     inter_token: Histogram | None = None
+    prompt_spread: float | None = None  # the 90th percentile of computed prompt tokens, over their mean
     tiers: Mapping[str, Tier] = field(default_factory=dict)
 
     pace: Pace = Pace()  # noqa: RUF009 (immutable)

@@ -200,6 +200,11 @@ RANK_METRICS: dict[str, tuple[Metric[Rank], ...]] = {
         Metric(
             "requests_rejected_total", "Requests refused for lack of capacity.", lambda r: r.reading.totals.rejected
         ),
+        Metric(
+            "abandoned_requests_per_second",
+            "Requests whose clients gave up, while waiting or running. An estimate.",
+            lambda r: None if r.workload.arrivals_per_second is None else r.workload.abandoned_per_second,
+        ),
         Metric("prompt_tokens_total", "Prompt tokens, cached ones included.", lambda r: r.reading.totals.prompt_tokens),
         Metric("generation_tokens_total", "Output tokens.", lambda r: r.reading.totals.generation_tokens),
         Metric(
@@ -246,10 +251,33 @@ RANK_METRICS: dict[str, tuple[Metric[Rank], ...]] = {
             ("slo",),
         ),
         Metric(
+            "slo_bad_events_total",
+            "Those of slo_events_total that surely missed the objective: they fell in a bucket wholly above it.",
+            lambda r: r.latency.bad,
+            ("slo",),
+        ),
+        Metric(
             "slo_bucket_seconds",
-            "The bound of the engine's histogram at which good events are counted.",
+            "The engine's highest bucket bound within the objective. Good events are counted there.",
             lambda r: r.latency.counted_at,
             ("slo",),
+        ),
+    ),
+    "Faults": (
+        Metric(
+            "kv_leaked_ratio",
+            "Share of the KV pool that has been held for two minutes with no request; otherwise 0.",
+            lambda r: None if r.reading.headroom is None else r.faults.leaked_share or 0,
+        ),
+        Metric(
+            "draft_acceptance_ratio",
+            "Speculative decoding: the share of draft tokens accepted lately.",
+            lambda r: r.faults.draft_acceptance,
+        ),
+        Metric(
+            "draft_acceptance_collapsed",
+            "1 while draft acceptance is under a third of its usual level.",
+            lambda r: None if r.faults.draft_acceptance is None else r.faults.drafts_collapsed,
         ),
     ),
     "Cache efficiency": (

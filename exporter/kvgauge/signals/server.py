@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from kvgauge.estimate.shares import Shares
+from kvgauge.estimate.slots import SharedLimits
 from kvgauge.rank import Rank
 from kvgauge.reading import Reading, Totals
 from kvgauge.settings import Settings
@@ -12,7 +13,7 @@ _Key = tuple[str, str, str]
 
 
 class Server:
-    def __init__(self, settings: Settings, usual_slots: float) -> None:
+    def __init__(self, settings: Settings, usual_slots: float, shared: SharedLimits | None = None) -> None:
         self._settings, self._usual_slots = settings, usual_slots
         self._trackers: dict[_Key, Tracker] = {}
         self._shares: dict[_Key, Shares] = {}
