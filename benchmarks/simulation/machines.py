@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+DRAFTER_SHARE = 0.05  # of the model's weights: one layer and the output head, as in EAGLE
+
 
 @dataclass(frozen=True)
 class StepCost:
@@ -35,8 +37,14 @@ class Machine:
     listen_seconds: float = 1.0  # how long into a step the core still queues arrivals; not at all on a single GPU
     ranks: int = 1
     max_unfinished: int | None = None  # --max-num-queued-reqs, which counts running requests too
+    max_loras: int = 0  # adapters in one batch
+    draft_tokens: int = 0  # speculative decoding: proposed for each request in each step
     speed: float = 1.0
     noise: float = 0.04  # standard deviation of a step's time, as a share of it
+
+    @property
+    def drafting_seconds(self) -> float:
+        return self.draft_tokens * DRAFTER_SHARE * self.cost.weights
 
 
 def h100s(count: int, parameters: float, layers: int, hidden: int, kv_heads: int) -> StepCost:

@@ -1,11 +1,12 @@
 """vLLM 0.36's metrics: when each one moves, and the page that shows them."""
 
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterator
 from itertools import accumulate
 
 from benchmarks.simulation.machines import Machine
-from benchmarks.simulation.scheduler import Scheduler
+from benchmarks.simulation.scheduler import Batch, Scheduler
 from benchmarks.simulation.workload import Request
 
 EPOCH = 1_800_000_000  # the wall clock at time 0
@@ -36,8 +37,13 @@ Family = tuple[str, str, dict[str, float | Histogram]]
 
 
 class RankMetrics:
-    def __init__(self) -> None:
-        self.running = self.waiting = self.queries = self.hits = self.preemptions = 0
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
+        self.drafts = self.accepted_drafts = 0
+        # The API server hears of a request's adapter with its first token (vllm/v1/metrics/stats.py).
+        self.adapters: Counter[str] = Counter()
+        self.adapters_seen_at: dict[str, float] = {}  # every list that it has ever shown stays on the page
+        self.running = self.waiting = self.deferred = self.queries = self.hits = self.preemptions = 0
         self.prompt = self.cached = self.generated = self.finished = 0
         self.usage = 0.0
         self.first_token = Histogram(FIRST_TOKEN_BOUNDS)
@@ -55,11 +61,18 @@ class RankMetrics:
             "request_inference_time_seconds": Histogram(),
         }
 
-    def record_step(self, scheduler: Scheduler, computed: int, generated: int) -> None:
-        """Every step reports the scheduler. Only one that yields a token is an iteration, with whole prompts in it."""
-        self.running, self.waiting, self.usage = scheduler.running, len(scheduler.waiting), scheduler.pool.usage
+    def record_scheduler(self, scheduler: Scheduler, now: float) -> None:
+        self.running, self.waiting, self.usage = scheduler.running, scheduler.queue_length, scheduler.pool.usage
         self.queries, self.hits, self.preemptions = scheduler.queries, scheduler.hits, scheduler.preemptions
-        if generated:
+        self.deferred = len(scheduler.deferred)
+        if self.machine.max_loras:
+            self.adapters_seen_at[",".join(self.adapters)] = EPOCH + now
+
+    def record_step(self, batch: Batch, computed: int) -> None:
+        """Only a step that yields a token is an iteration, and whole prompts are counted in it."""
+        self.drafts += batch.decodes
+        self.accepted_drafts += batch.decoded - batch.decodes
+        if generated := batch.decoded + len(batch.prefilled):
             self.generated += generated
             self.iteration.observe(computed + generated)
 
@@ -67,9 +80,18 @@ class RankMetrics:
         self.prompt += request.prompt
         self.cached += request.cached
         self.first_token.observe(request.first_token - request.send)
+        if request.adapter:
+            self.adapters[request.adapter] += 1
+
+    def record_abort(self, request: Request, scheduler: Scheduler, now: float) -> None:
+        if request.adapter and request.first_token is not None:
+            self.adapters -= {request.adapter: 1}
+        self.record_scheduler(scheduler, now)
 
     def record_finish(self, request: Request) -> None:
         self.finished += 1
+        if request.adapter:
+            self.adapters -= {request.adapter: 1}
         for name, value in {
             "request_prompt_tokens": request.prompt,
             "request_generation_tokens": request.output,
@@ -86,7 +108,8 @@ class RankMetrics:
     def families(self) -> Iterator[Family]:
         yield "num_requests_running", "gauge", {"": self.running}
         yield "num_requests_waiting", "gauge", {"": self.waiting}
-        yield "num_requests_waiting_by_reason", "gauge", _by("reason", capacity=self.waiting, deferred=0)
+        reasons = _by("reason", capacity=self.waiting - self.deferred, deferred=self.deferred)
+        yield "num_requests_waiting_by_reason", "gauge", reasons
         yield "engine_sleep_state", "gauge", _by("sleep_state", awake=1, weights_offloaded=0, discard_all=0)
         yield "kv_cache_usage_perc", "gauge", {"": self.usage}
         yield "prefix_cache_queries_total", "counter", {"": self.queries}
@@ -108,6 +131,10 @@ class RankMetrics:
         yield "inter_token_latency_seconds", "histogram", {"": self.inter_token}
         for name, histogram in self.at_finish.items():
             yield name, "histogram", {"": histogram}
+        if self.machine.draft_tokens:
+            yield "spec_decode_num_drafts_total", "counter", {"": self.drafts}
+            yield "spec_decode_num_draft_tokens_total", "counter", {"": self.drafts * self.machine.draft_tokens}
+            yield "spec_decode_num_accepted_tokens_total", "counter", {"": self.accepted_drafts}
 
 
 def render_page(machine: Machine, ranks: list[RankMetrics], started: float, accepted: int, refused: int) -> str:
@@ -127,6 +154,10 @@ def render_page(machine: Machine, ranks: list[RankMetrics], started: float, acce
     refusals = _by("reason", max_num_queued_reqs=refused, max_num_queued_tokens=0)
     add("admission_rejections_total", "counter", {model + reason: count for reason, count in refusals.items()})
     add("cache_config_info", "gauge", {_cache_config(machine, rank): 1 for rank in range(machine.ranks)})
+    if machine.max_loras:  # both labels list the same adapters, whether they run or wait
+        lists = 'max_lora="{0}",running_lora_adapters="{1}",waiting_lora_adapters="{1}"'
+        seen = {lists.format(machine.max_loras, names): at for names, at in ranks[0].adapters_seen_at.items()}
+        add("lora_requests_info", "gauge", seen)
     if accepted:  # vLLM refuses before it renders, and has no such series until the first request
         rendered = Histogram()
         rendered.observe(RENDER_SECONDS, accepted)

@@ -12,7 +12,7 @@ class Pool:
     def __init__(self, tokens: int, block_size: int) -> None:
         self.block_size = block_size
         self.size = self.free = self._blank = tokens // block_size - 1  # vLLM reserves one block
-        self._idle: OrderedDict[Hashable, int] = OrderedDict()  # by shared prefix, or by the request that wrote them
+        self._idle: OrderedDict[Hashable, int] = OrderedDict()  # by shared prefix, or by conversation
         self._holders: Counter[Hashable] = Counter()
 
     @property
@@ -30,11 +30,11 @@ class Pool:
     def claim(self, request: Request) -> int:
         """Holds whatever is cached of the request, and returns its length in tokens."""
         shared = self._shared(request)
-        found = shared if self._holders[request.prefix] else self._revive(request.prefix)
+        found = shared if self._holders[request.prefix] else self._revive(request.prefix, shared)
         if found == shared:
-            found += self._revive(request)
-        else:
-            self._blank += self._idle.pop(request, 0)
+            reusable = (request.prompt + request.generated - 1) // self.block_size  # the last token is always computed
+            found += self._revive(request.conversation, reusable - shared)
+        self._forget(request.conversation)
         self._holders[request.prefix] += 1
         return found * self.block_size
 
@@ -55,7 +55,7 @@ class Pool:
         partial = self.blocks(request.computed) - full
         self._blank += partial
         self.free += partial
-        self._retire(request, full - shared)
+        self._retire(request.conversation, full - shared)
         self._holders[request.prefix] -= 1
         if not self._holders[request.prefix]:
             self._retire(request.prefix, shared)
@@ -63,12 +63,19 @@ class Pool:
     def _shared(self, request: Request) -> int:
         return request.prefix[1] // self.block_size if request.prefix else 0
 
-    def _revive(self, key: Hashable) -> int:
-        blocks = self._idle.pop(key, 0)
+    def _revive(self, key: Hashable, most: int) -> int:
+        blocks = min(self._forget(key), most)
+        self._blank -= blocks
         self.free -= blocks
+        return blocks
+
+    def _forget(self, key: Hashable) -> int:
+        blocks = self._idle.pop(key, 0)
+        self._blank += blocks
         return blocks
 
     def _retire(self, key: Hashable, blocks: int) -> None:
         if blocks:
+            self._forget(key)  # another turn of the conversation ran at the same time
             self._idle[key] = blocks
             self.free += blocks

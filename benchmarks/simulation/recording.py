@@ -1,26 +1,21 @@
 """Plays a scenario against a simulated server, and keeps what a recording of a real one holds."""
 
-import gzip
-import json
 import math
 import statistics
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from random import Random
-from typing import Any
 
+from benchmarks.runs import Row, Run
 from benchmarks.simulation.machines import Machine
 from benchmarks.simulation.server import Server, capacity_rps
-from benchmarks.simulation.workload import Request, Shape, paced, poisson
+from benchmarks.simulation.workload import Clients, Request, Shape, paced, poisson
 
-WARM_UP = 30  # seconds of the opening load before the first scrape, so that counters do not start at zero
 HELD_SECONDS, HELD_SHARE = 2.0, 0.1  # a phase is an overload if this share was kept out this long, or refused
 USER_TICK = 0.02
 
-Row = dict[str, Any]
 capacity = cache(capacity_rps)
 
 
@@ -46,21 +41,7 @@ class Scenario:
     shape: Shape
     phases: list[Phase]
     rank_weights: tuple[float, ...] = ()  # none: the server balances its ranks
-    cold: bool = False
-
-
-@dataclass
-class Recording:
-    about: Row
-    scrapes: list[Row] = field(default_factory=list)
-    requests: list[Row] = field(default_factory=list)
-
-    def save(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / "about.json").write_text(json.dumps(self.about, indent=1) + "\n")
-        for name, rows in (("scrapes", self.scrapes), ("requests", self.requests)):
-            text = "".join(json.dumps(row) + "\n" for row in rows)
-            (folder / f"{name}.jsonl.gz").write_bytes(gzip.compress(text.encode(), 3, mtime=0))
+    warm_up: float = 30  # seconds of the opening load before the first scrape, which fill caches and counters
 
 
 @dataclass
@@ -77,8 +58,9 @@ class _Player:
         self.scenario = scenario
         self.random = Random(f"{scenario.name} {seed}")
         self.capacity = capacity(scenario.machine, scenario.shape)
-        self.now = 0.0 if scenario.cold else -WARM_UP
+        self.now = 0.0 - scenario.warm_up
         self.server = Server(scenario.machine, Random(self.random.random()), self.now - 1)
+        self.clients = cache(lambda shape: Clients(shape, self.random))
         self.scrapes: list[Row] = []
 
     def play(self, phase: Phase) -> _Played:
@@ -100,9 +82,10 @@ class _Player:
     def _arrivals(self, phase: Phase) -> Iterator[float]:
         start, end, rate = self.now, self.now + phase.seconds, phase.load * self.capacity
         if phase.arrivals == "closed":
+            present = self.server.unfinished
             for tick in range(round(phase.seconds / USER_TICK)):
                 self._advance(start + tick * USER_TICK)
-                joined = min(phase.users, math.ceil(0.8 * self.capacity * tick * USER_TICK))
+                joined = min(phase.users, present + math.ceil(0.8 * self.capacity * tick * USER_TICK))
                 yield from [self.now] * (joined - self.server.unfinished)
         elif phase.arrivals == "clumps":
             clumps = list(paced(1 / 6, start, end, self.random)) * round(phase.clump * self.capacity)
@@ -111,7 +94,7 @@ class _Player:
             yield from {"poisson": poisson, "paced": paced}[phase.arrivals](rate, start, end, self.random)
 
     def _send(self, shape: Shape) -> Request:
-        request, weights = shape.draw(self.now, self.random), self.scenario.rank_weights
+        request, weights = self.clients(shape).draw(self.now), self.scenario.rank_weights
         self.server.submit(request, self.random.choices(range(len(weights)), weights)[0] if weights else None)
         return request
 
@@ -125,10 +108,10 @@ class _Player:
         return sum((rank.blocked for rank in self.server.ranks), Counter())
 
 
-def record(scenario: Scenario, seed: int = 0) -> Recording:
+def record(scenario: Scenario, seed: int = 0) -> Run:
     player, machine = _Player(scenario, seed), scenario.machine
-    if not scenario.cold:
-        player.play(Phase("warm-up", WARM_UP, scenario.phases[0].load))
+    if scenario.warm_up:
+        player.play(Phase("warm-up", scenario.warm_up, scenario.phases[0].load))
     played = [player.play(phase) for phase in [*scenario.phases, Phase("tail")]]
     about = {
         "engine": "vllm",
@@ -144,15 +127,17 @@ def record(scenario: Scenario, seed: int = 0) -> Recording:
         "phases": [_describe(each, scenario) for each in played],
     }
     log = [_log_line(request, each.phase.name) for each in played for request in each.requests]
-    return Recording(about, player.scrapes, log)
+    return Run(f"sim-{scenario.name}", about, player.scrapes, log)
 
 
 def _describe(played: _Played, scenario: Scenario) -> Row:
     phase, shape = played.phase, played.phase.shape or scenario.shape
     intent = _intent(played)
-    # Arrivals over one capacity per run is the true load only with one shape and evenly loaded ranks.
+    cause = max(played.blocked, key=played.blocked.get, default=None) if intent == "overload" else None
+    # Arrivals over one capacity per run is the true load only with one shape, even ranks and room for every adapter.
     uneven = scenario.rank_weights or any(each.shape or each.opener for each in scenario.phases)
-    return {
+    uneven = uneven or shape.adapters > scenario.machine.max_loras
+    return _stated_load(played, scenario, cause) | {
         "name": phase.name,
         "start": played.start,
         "end": played.end,
@@ -164,9 +149,18 @@ def _describe(played: _Played, scenario: Scenario) -> Row:
         "shared_prefixes": shape.prefixes,
         "arrivals": phase.arrivals + ("-uneven" if uneven else "") if played.requests else None,
         "intent": intent,
-        "cause": max(played.blocked, key=played.blocked.get, default=None) if intent == "overload" else None,
+        "cause": cause,
         "blocked_seconds": {cause: round(seconds, 2) for cause, seconds in played.blocked.most_common()},
     }
+
+
+def _stated_load(played: _Played, scenario: Scenario, cause: str | None) -> Row:
+    """The true load, where arrivals over completions would not give it."""
+    if played.phase.users and cause == "slots":  # the replicas that would leave no user waiting
+        return {"load": round(played.phase.users / scenario.machine.slots, 3)}
+    if cause and scenario.shape.timeout:  # answers are cut off, so completions are far below capacity
+        return {"load": played.phase.load}
+    return {}
 
 
 def _intent(played: _Played) -> str:
@@ -174,12 +168,14 @@ def _intent(played: _Played) -> str:
         return "stall"
     if not played.requests:
         return "idle" if played.phase.seconds else "drain"
-    held = sum(r.refused or r.scheduled - r.send > HELD_SECONDS for r in played.requests)
+    held = sum(
+        r.refused or (r.end if r.scheduled is None else r.scheduled) - r.send > HELD_SECONDS for r in played.requests
+    )
     return "overload" if held >= HELD_SHARE * len(played.requests) else "healthy"
 
 
 def _log_line(request: Request, phase: str) -> Row:
-    served = not request.refused
+    served = request.first_token is not None
     return {
         "send": round(request.send, 4),
         "ttft": round(request.first_token - request.send, 4) if served else None,
@@ -188,6 +184,6 @@ def _log_line(request: Request, phase: str) -> Row:
         "cached_tokens": request.cached if served else None,
         "output_tokens": request.generated,
         "max_token_gap": round(request.longest_gap, 4),
-        "status": "ok" if served else "error",
+        "status": "error" if request.refused else "aborted" if request.aborted else "ok",
         "phase": phase,
     }

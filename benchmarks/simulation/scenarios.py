@@ -38,6 +38,10 @@ def closed(users: int) -> list[Phase]:
     return [LIGHT, Phase("high-kv", 100, arrivals="closed", users=users)]
 
 
+def fixed_users(*counts: int) -> list[Phase]:
+    return [LIGHT, *(Phase(f"users-{n}", 90, arrivals="closed", users=n) for n in counts), *RECOVERY]
+
+
 def change(load: float, shape: Shape) -> list[Phase]:
     """The request rate stays, and the requests change."""
     return [
@@ -74,7 +78,7 @@ def sweep() -> list[Scenario]:
         Scenario("8b-healthy-chat", H100_8B, CHAT, steady(0.5, 0.7, 0.85)),
         Scenario("8b-healthy-long-outputs", H100_8B, Shape(150, 600), steady(0.5, 0.85)),
         Scenario("8b-healthy-documents", H100_8B, DOCUMENT, steady(0.4, 0.75)),
-        Scenario("8b-healthy-cold-shared-prefix", H100_8B, AGENT, steady(0.4, 0.7), cold=True),
+        Scenario("8b-healthy-cold-shared-prefix", H100_8B, AGENT, steady(0.4, 0.7), warm_up=0),
         Scenario("8b-healthy-heavy-tailed", H100_8B, HEAVY_TAILED, steady(0.4, 0.7)),
         Scenario("8b-healthy-high-kv", H100_8B, Shape(3000, 600), closed(110)),
         Scenario("8b-bursts", H100_8B, Shape(2000, 30), bursts(1.2)),
@@ -106,3 +110,68 @@ def sweep() -> list[Scenario]:
         Scenario("70b-refusals-prefill", replace(H100_70B, max_unfinished=60), DOCUMENT, overload(2)),
         Scenario("70b-long-prompt", H100_70B, CHAT, [*long_prompt, *RECOVERY]),
     ]
+
+
+def production() -> list[Scenario]:
+    """Speculative decoding, LoRA adapters, clients that give up, fixed users and conversations."""
+    few_slots, large = replace(H100_8B, slots=64), replace(H100_70B, slots=128)
+    drafting, drafted = replace(large, draft_tokens=3), replace(CHAT, acceptance=0.75)
+    one_adapter, four_adapters = replace(large, max_loras=1), replace(large, max_loras=4)
+    turns = Shape(700, 120, prefix=400, prefixes=3, tail=0.5, conversations=64)
+    return [
+        Scenario("drafts-healthy", drafting, drafted, steady(0.4, 0.75)),
+        Scenario("drafts-overload", replace(drafting, slots=32), drafted, overload(1.4)),
+        Scenario("drafts-rejected", replace(drafting, slots=32), drafted, change(0.7, CHAT)),
+        Scenario("adapters-healthy", four_adapters, replace(CHAT, adapters=4), steady(0.4, 0.75)),
+        Scenario("adapters-overload-slots", replace(four_adapters, slots=32), replace(CHAT, adapters=3), overload(1.4)),
+        Scenario("adapters-two-for-one-slot", one_adapter, replace(CHAT, adapters=1), more_adapters(0.3, 2)),
+        Scenario("adapters-twelve-for-four-slots", four_adapters, replace(CHAT, adapters=4), more_adapters(0.5, 12)),
+        Scenario("give-up-slots", few_slots, replace(CHAT, patience=5), overload(2)),
+        Scenario("give-up-prefill", H100_70B, replace(DOCUMENT, patience=8), overload(1.6, 90)),
+        Scenario("give-up-timeout", few_slots, replace(CHAT, timeout=8), overload(2.5)),
+        Scenario("users-slots", replace(large, slots=32), replace(CHAT, tail=0.6), fixed_users(24, 64, 160)),
+        Scenario("users-few-slots", replace(large, slots=8), Shape(500, 200, tail=0.6), fixed_users(12, 40)),
+        Scenario("turns-healthy", replace(H100_70B, slots=24), turns, steady(0.4, 0.7), warm_up=200),
+        Scenario("turns-overload-slots", replace(H100_70B, slots=8), turns, overload(1.4, 90), warm_up=300),
+        Scenario(
+            "turns-thrash",
+            replace(H100_70B, slots=24),
+            turns,
+            change(0.7, replace(turns, conversations=200)),
+            warm_up=200,
+        ),
+    ]
+
+
+def more_adapters(load: float, adapters: int) -> list[Phase]:
+    return change(load, replace(CHAT, adapters=adapters))
+
+
+def long_runs() -> list[Scenario]:
+    """Runs of 20 to 35 minutes, for scrapes that are 15 to 60 s apart."""
+
+    def day(peak: float, seconds: float) -> list[Phase]:
+        calm = [Phase("light", 200, 0.15), Phase("moderate", 320, 0.45), Phase("busy", 320, 0.75)]
+        return [*calm, Phase("peak", seconds, peak), Phase("drain"), Phase("recovered", 320, 0.3)]
+
+    few_slots = replace(H100_70B, slots=48)
+    ramp = [Phase(f"ramp-{tenths / 10}x", 130, tenths / 10) for tenths in range(3, 14)]
+    users = [Phase(f"users-{n}", 400, arrivals="closed", users=n) for n in (36, 144)]
+    frozen = [Phase("moderate", 400, 0.3), Phase("stall", 250, 0.1, frozen=True), Phase("drain")]
+    light, calm = Phase("light", 200, 0.15), Phase("recovered", 400, 0.3)
+    return [
+        Scenario("long-healthy-chat", H100_70B, CHAT, day(0.85, 320)),
+        Scenario("long-healthy-heavy-tailed", H100_70B, HEAVY_TAILED, day(0.6, 320)),
+        Scenario("long-bursts", H100_70B, Shape(2000, 30), [light, replace(bursts(1.2)[1], seconds=1000)]),
+        Scenario("long-overload-slots", few_slots, CHAT, day(1.3, 310)),
+        Scenario("long-overload-kv", H100_70B, Shape(3000, 1200, jitter=0.5), day(1.5, 340)),
+        Scenario("long-overload-prefill", H100_70B, DOCUMENT, day(1.4, 290)),
+        Scenario("long-overload-brief", few_slots, CHAT, day(1.8, 50)),
+        Scenario("long-give-up", few_slots, replace(CHAT, patience=10), day(1.8, 370)),
+        Scenario("long-ramp", replace(H100_70B, slots=128), CHAT, [light, *ramp, Phase("drain"), calm]),
+        Scenario("long-users", few_slots, replace(CHAT, tail=0.6), [light, *users, Phase("drain"), calm]),
+        Scenario("long-stall", H100_70B, CHAT, [light, *frozen, calm]),
+    ]
+
+
+SETS = {"sweep": sweep, "production": production, "long": long_runs}

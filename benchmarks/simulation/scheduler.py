@@ -1,6 +1,6 @@
 """vLLM's scheduling policy for one rank: decode first, then prompts in order, preempting the newest."""
 
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
 
 from benchmarks.simulation.machines import Machine
@@ -12,6 +12,7 @@ from benchmarks.simulation.workload import Request
 class Batch:
     step: int
     decodes: int = 0
+    decoded: int = 0  # more than `decodes` when draft tokens are accepted
     prompts: int = 0
     tokens: int = 0
     context: int = 0
@@ -24,43 +25,82 @@ class Batch:
 
 
 class Scheduler:
-    """Decoding requests all gain one token a step, so they are kept as totals: hundreds simulate as fast as one."""
+    """Decoding requests all gain one token a step, so they are kept as totals: hundreds simulate as fast as one.
+
+    With speculative decoding one batch takes several such steps, as many as its requests accept on average.
+    """
 
     def __init__(self, machine: Machine) -> None:
         self.machine = machine
         self.pool = Pool(machine.pool_tokens, machine.block_size)
         self.waiting: deque[Request] = deque()
+        self.skipped: list[Request] = []  # waiting too, until there is room for their adapters
+        self.deferred: set[Request] = set()  # once skipped, a request is counted as deferred until it runs
         self.running = 0
         self.queries = self.hits = self.preemptions = 0
         self._step = 0
         self._prefilling: Request | None = None  # an unfinished prompt takes the whole budget, so there is one at most
         self._decoding: dict[Request, None] = {}  # oldest first
         self._context = 0
+        self._adapters: Counter[str | None] = Counter()  # of the running requests
+        self._acceptance = self._accepted = 0.0  # summed over the decoding requests; the part of a token left over
         self._new_blocks = [0] * machine.block_size  # needed at each step, modulo the block size
         self._ending: defaultdict[int, list[Request]] = defaultdict(list)
+
+    @property
+    def queue_length(self) -> int:
+        return len(self.waiting) + len(self.skipped)
 
     def schedule(self, now: float) -> Batch | None:
         batch, before = Batch(self._step), self.preemptions
         self._decode(batch)
+        batch.decodes, batch.context = batch.decoded, self._context
+        batch.tokens = batch.decodes * (1 + self.machine.draft_tokens)
+        if self.machine.draft_tokens and batch.decodes:
+            self._accept_drafts(batch)
         if self._prefilling and self.preemptions == before:
             self._prefill(self._prefilling, batch)
         while self.waiting:
             batch.blocked_by = "kv" if self.preemptions > before else self._obstacle(batch)
             if batch.blocked_by:
                 break
-            self._prefill(self._admit(now), batch)
+            if self._lacks_adapter_slot(self.waiting[0]):
+                self.deferred.add(self.waiting[0])
+                self.skipped.append(self.waiting.popleft())
+            else:
+                self._prefill(self._admit(now), batch)
         if not batch.tokens:
             return None
-        for request in self._ending.pop(self._step, ()):
-            self._stop_decoding(request, self._step)
-            batch.finished.append(request)
-        self._step += 1
+        batch.blocked_by = batch.blocked_by or ("adapters" if self.skipped else None)
+        self._end_step(batch)
         return batch
 
     def finish(self, request: Request) -> None:
         """A request keeps its slot and blocks until its last step has run."""
         self.pool.release(request)
         self.running -= 1
+        self._adapters[request.adapter] -= 1
+        if not self._adapters[request.adapter]:
+            del self._adapters[request.adapter]
+            self.waiting.extendleft(reversed(self.skipped))
+            self.skipped.clear()
+
+    def abort(self, request: Request) -> bool:
+        """False if the request's last step is already running."""
+        self.deferred.discard(request)
+        if request is self._prefilling or request in self._decoding:
+            self._interrupt(request)
+            return True
+        for queue in (self.skipped, self.waiting):
+            if request in queue:
+                queue.remove(request)
+                return True
+        return False
+
+    def _lacks_adapter_slot(self, request: Request) -> bool:
+        if request.adapter is None or request.adapter in self._adapters:
+            return False
+        return len(self._adapters.keys() - {None}) >= self.machine.max_loras
 
     def _obstacle(self, batch: Batch) -> str | None:
         """What keeps the head of the queue out. The budget is blamed only if the request would otherwise get in."""
@@ -75,13 +115,30 @@ class Scheduler:
         while self._new_blocks[turn] > self.pool.free:
             self._preempt()
         self.pool.take(self._new_blocks[turn])
-        batch.decodes = batch.tokens = len(self._decoding)
-        batch.context = self._context = self._context + batch.decodes
+        batch.decoded += len(self._decoding)
+        self._context += len(self._decoding)
+
+    def _accept_drafts(self, batch: Batch) -> None:
+        chance = self._acceptance / batch.decodes
+        self._accepted += sum(chance**position for position in range(1, self.machine.draft_tokens + 1))
+        while self._accepted >= 1:
+            self._accepted -= 1
+            self._end_step(batch)
+            self._decode(batch)
+
+    def _end_step(self, batch: Batch) -> None:
+        for request in self._ending.pop(self._step, ()):
+            self._stop_decoding(request, self._step)
+            batch.finished.append(request)
+        batch.step = self._step
+        self._step += 1
 
     def _admit(self, now: float) -> Request:
         request = self._prefilling = self.waiting.popleft()
         request.computed = self.pool.claim(request)
         self.running += 1
+        self._adapters[request.adapter] += 1
+        self.deferred.discard(request)
         if request.scheduled is None:
             request.scheduled, request.cached = now, request.computed
             self.queries += request.prompt
@@ -111,6 +168,7 @@ class Scheduler:
         self._prefilling = None
         self._decoding[request] = None
         self._context += request.computed
+        self._acceptance += request.acceptance
         self._new_blocks[self._turn(request)] += 1
         self._ending[self._last_step(request)].append(request)
 
@@ -121,17 +179,22 @@ class Scheduler:
         request.generated += step - request.step
         request.step = step
         self._context -= request.computed
+        self._acceptance -= request.acceptance
 
     def _preempt(self) -> None:
-        request, self._prefilling = self._prefilling, None
-        if request is None:
-            request = next(reversed(self._decoding))
-            self._ending[self._last_step(request)].remove(request)
-            self._stop_decoding(request, self._step - 1)
-        self.finish(request)
+        request = self._prefilling or next(reversed(self._decoding))
+        self._interrupt(request)
         self.waiting.appendleft(request)
         request.preemptions += 1
         self.preemptions += 1
+
+    def _interrupt(self, request: Request) -> None:
+        if request is self._prefilling:
+            self._prefilling = None
+        else:
+            self._ending[self._last_step(request)].remove(request)
+            self._stop_decoding(request, self._step - 1)
+        self.finish(request)
 
     def _turn(self, request: Request) -> int:
         """The steps at which the request's next token opens a block."""

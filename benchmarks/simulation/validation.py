@@ -1,16 +1,15 @@
 """Sends the requests of real vLLM recordings through the model, and prints the two side by side."""
 
 import argparse
-import gzip
-import json
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from random import Random
 from statistics import mean, median
 
+from benchmarks.runs import Row, Run
 from benchmarks.simulation.machines import CPU
-from benchmarks.simulation.recording import Row, capacity
+from benchmarks.simulation.recording import capacity
 from benchmarks.simulation.server import Server
 from benchmarks.simulation.workload import Request, Shape
 
@@ -44,10 +43,10 @@ def gauge(pages: list[str], name: str) -> float:
 
 def compare(recordings: Path, run: str) -> tuple[Figures, Figures]:
     """Real and simulated figures. Capacity is predicted; the rest is replayed at the speed that the core had then."""
-    folder = recordings / f"vllm-0.36.0-{run}"
-    about, scrapes, log = json.loads((folder / "about.json").read_text()), *_logs(folder)
+    real = Run.load(recordings / f"vllm-0.36.0-{run}")
+    about, scrapes, log = real.about, real.scrapes, real.requests
     shapes = {phase["name"]: _shape(phase, about) for phase in about["phases"]}
-    phase = next(phase for phase in about["phases"] if phase["name"] == RUNS[run])
+    phase = real.phase(RUNS[run])
     machine = replace(CPU, pool_tokens=about["kv_pool_tokens"], slots=about["max_concurrent"])
     predicted = capacity(machine, shapes[RUNS[run]])
     measured = _throughput(log) if phase["intent"] == "overload" else about["capacity_rps"]
@@ -67,14 +66,9 @@ def compare(recordings: Path, run: str) -> tuple[Figures, Figures]:
             replayed.append((row["ttft"], request))
     server.run_until(float("inf"))
     return (
-        _figures(measured, [real for real, _ in replayed], [scrape["body"] for scrape in scrapes]),
+        _figures(measured, [ttft for ttft, _ in replayed], [scrape["body"] for scrape in scrapes]),
         _figures(predicted, [request.first_token - request.send for _, request in replayed], pages),
     )
-
-
-def _logs(folder: Path) -> list[list[Row]]:
-    texts = [gzip.decompress((folder / f"{name}.jsonl.gz").read_bytes()) for name in ("scrapes", "requests")]
-    return [[json.loads(line) for line in text.splitlines()] for text in texts]
 
 
 def _shape(phase: Row, about: Row) -> Shape:

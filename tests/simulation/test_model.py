@@ -11,7 +11,7 @@ from benchmarks.simulation.recording import Phase, Scenario, record
 from benchmarks.simulation.scenarios import overload
 from benchmarks.simulation.server import Server
 from benchmarks.simulation.validation import gauge
-from benchmarks.simulation.workload import Request, Shape, poisson
+from benchmarks.simulation.workload import Clients, Request, Shape, poisson
 
 
 def serve(machine, *requests):
@@ -119,3 +119,52 @@ def test_the_seed_alone_decides_a_run():
     scenario = Scenario("run", CPU, Shape(256, 32), [Phase("light", 10, 0.3)])
     assert record(scenario, 1) == record(scenario, 1)
     assert record(scenario, 1).requests != record(scenario, 2).requests
+
+
+@given(st.randoms(use_true_random=True), st.sampled_from([1, 2]), st.sampled_from([0, 3]), st.sampled_from([None, 4]))
+def test_nothing_leaks_with_drafts_adapters_conversations_and_aborts(random, batches, drafts, timeout):
+    shape = Shape(120, 40, 64, 2, conversations=6, turns=2, adapters=3, acceptance=0.7, patience=3, timeout=timeout)
+    clients = Clients(shape, random)
+    requests = [clients.draw(time) for time in poisson(15, 0, 4, random)]
+    machine = replace(CPU, pool_tokens=4096, batches_in_flight=batches, draft_tokens=drafts, max_loras=2)
+    server = serve(machine, *requests)
+    gauges = "kv_cache_usage_perc", "num_requests_running", "num_requests_waiting"
+    server.run_until(1e6)
+    finished = [request for request in requests if not request.aborted]
+    assert read(server, 1e6, *gauges, "e2e_request_latency_seconds_count") == [0, 0, 0, len(finished)]
+    assert all(request.generated == request.output for request in finished)
+    assert not server.ranks[0].metrics.adapters
+
+
+def test_accepted_drafts_give_several_tokens_for_one_observed_gap():
+    server = serve(replace(H100_8B, draft_tokens=3), Request(0, 100, 1501, acceptance=0.5))
+    names = "spec_decode_num_drafts_total", "spec_decode_num_accepted_tokens_total", "inter_token_latency_seconds_count"
+    assert read(server, 100, *names) == [800, 700, 800]  # 0.5 + 0.25 + 0.125 accepted in each step
+    assert read(server, 100, "generation_tokens_total") == [1501]
+
+
+def test_a_request_without_an_adapter_slot_is_deferred_and_overtaken():
+    first, other, later = (Request(n / 100, 100, 200, adapter=name) for n, name in enumerate("aba"))
+    server = serve(replace(CPU, max_loras=1), first, other, later)
+    page = server.page(1)
+    assert 'reason="deferred"} 1.0' in page
+    assert 'lora_requests_info{max_lora="1",running_lora_adapters="a",waiting_lora_adapters="a"}' in page
+    server.run_until(100)
+    assert later.first_token < first.end < later.end < other.first_token
+
+
+def test_clients_that_give_up_leave_the_queue_and_are_never_counted_as_finished():
+    cut_off, unserved, patient = Request(0, 99, 999, timeout=2), Request(0, 99, 9, patience=1), Request(0, 99, 9)
+    server = serve(replace(CPU, slots=1), cut_off, unserved, patient)
+    assert [read(server, now, "num_requests_waiting")[0] for now in (0.5, 1.5, 2.5)] == [2, 1, 0]
+    counts = "request_render_duration_seconds", "time_to_first_token_seconds", "e2e_request_latency_seconds"
+    assert read(server, 10, *(f"{name}_count" for name in counts)) == [3, 2, 1]
+
+
+@pytest.mark.parametrize(("pool_tokens", "hits"), [(400_000, (0.8, 0.95)), (20_000, (0, 0.1))])
+def test_a_later_turn_finds_its_conversation_only_if_the_pool_kept_it(pool_tokens, hits):
+    shape, phases = Shape(200, 20, conversations=64), [Phase("light", 10, 0.3)]
+    log = record(
+        Scenario("run", replace(H100_8B, pool_tokens=pool_tokens, slots=4), shape, phases, warm_up=60)
+    ).requests
+    assert hits[0] <= sum(r["cached_tokens"] for r in log) / sum(r["prompt_tokens"] for r in log) <= hits[1]
