@@ -39,10 +39,8 @@
 #prometheus_url: http://prometheus-operated.monitoring.svc:9090
 # Which of its series to read. Example:
 #selector: '{namespace="inference"}'
-# Its bearer token, private certificate authority and tenant. Example:
-#prometheus_token_file: /var/run/secrets/prometheus/token
-#prometheus_ca_file: /etc/kvgauge/prometheus-ca.pem
-#prometheus_tenant: team-a
+# The X-Scope-OrgID header, for Mimir or Cortex. token_file and ca_file apply to Prometheus too. Example:
+#tenant: team-a
 
 # unified, prefill or decode. Unset, it is detected. Example:
 #role: decode

@@ -12,14 +12,14 @@ from kvgauge.scrape import Outcome
 # Why there is no reading.
 Outage = Literal[
     "down",
-    "busy",  # the engine answers, but its /metrics does not
+    "busy",  # the engine is at work, but its /metrics does not answer in time
     "balanced",  # several engines answer in turn at this address
 ]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Assessment:
-    """One engine at one instant. When it is down, there is a `problem` and nothing from the engine."""
+    """One engine at one instant. During an outage there is a `problem`, and nothing from the engine."""
 
     target: str
     # What names this server where one address or one Prometheus has several, such as its namespace and pod.
@@ -36,6 +36,11 @@ class Assessment:
     quality: Mapping[str, Quality] = field(default_factory=dict)
     polls: Mapping[Outcome, int] = field(default_factory=dict)
     last_success: float | None = None  # Unix time
+    # During an outage of an engine that was up: which it was, and the time since its last page.
+    last_engine: str | None = None
+    silent_seconds: float | None = None
+    # The last known load of each rank whose load is now unknown, by model, role and rank. None once too old to use.
+    last_loads: Mapping[tuple[str, str, str], float | None] = field(default_factory=dict)
 
     @property
     def up(self) -> bool:

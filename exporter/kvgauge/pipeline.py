@@ -1,15 +1,19 @@
-"""Scrapes in, assessments out. Live or replayed, every page takes this one way, with no I/O and no clock."""
+"""Scrapes in, assessments out. Live or replayed, every page takes this one path, with no I/O and no clock."""
 
 import threading
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import get_args
+from typing import Any, get_args
 
 from kvgauge import limits
-from kvgauge.assessment import Assessment
+from kvgauge.assessment import Assessment, Outage
+from kvgauge.balancing import BalancerCheck, is_another_process
 from kvgauge.engines import recognise
 from kvgauge.engines.adapter import Adapter, Quirk
+from kvgauge.engines.events import with_events
 from kvgauge.engines.ranges import checked
 from kvgauge.errors import PageError
+from kvgauge.outages import BALANCED, LastPage, failure_of
 from kvgauge.page.page import Page
 from kvgauge.page.parser import Parser
 from kvgauge.reading import Reading
@@ -18,76 +22,87 @@ from kvgauge.settings import Settings
 from kvgauge.signals.quality import signal_quality
 from kvgauge.signals.server import Server
 
-# A recording that does not say why no answer came: a refusal is immediate, so this long means slow.
-_SLOW_SECONDS = 1.0
-
 
 class Monitor:
     """Follows one engine through its restarts and upgrades."""
 
-    def __init__(self, target: str, settings: Settings) -> None:
+    def __init__(self, target: str, settings: Settings, labels: Mapping[str, str] | None = None) -> None:
         self.settings = settings
-        self.adapter: Adapter | None = None
         self.starts = 0  # how many starts of an engine it has seen
-        self._turn = threading.Lock()  # a large page is read, and any page repaired, on another thread
+        self._lock = threading.Lock()  # a large page is read, and any page repaired, on another thread
         self._parser = Parser(settings.metric_names)
         self._polls: dict[Outcome, int] = dict.fromkeys(get_args(Outcome), 0)
-        self._facts = Facts()
-        self._server = Server(settings, 0)
-        self._page: Page | None = None
-        self._born: float | None = None
-        self._last_page_at = 0.0
-        self.assessment = Assessment(target=target, problem="no page yet", polls=dict(self._polls))
+        self._begin_run()
+        self.assessment = Assessment(
+            target=target, labels=labels or {}, outage="down", problem="no page yet", polls=dict(self._polls)
+        )
 
-    def observe(self, scrape: Scrape) -> Assessment:
-        with self._turn:
+    def observe(self, scrape: Scrape, page: Page | None = None) -> Assessment:
+        """With a ready-made `page`, the scrape's body is not looked at."""
+        with self._lock:
+            if scrape.new_run or scrape.t < self.assessment.t:
+                self._begin_run()
             self._facts = scrape.facts or self._facts
             if scrape.failure or scrape.status != 200:
-                return self._fail(scrape, *_failure(scrape))
-            try:
-                return self._assess(scrape)
-            except PageError as error:
-                return self._fail(scrape, "bad_page", str(error))
+                self.assessment = self._failed(scrape, *failure_of(scrape))
+            else:
+                try:
+                    self.assessment = self._assess(scrape, page or self.parse(scrape))
+                except PageError as error:
+                    self.assessment = self._failed(scrape, "bad_page", str(error))
+            return self.assessment
 
-    def repaired_page(self) -> str | None:
-        """The engine's own page with its quirks repaired, while the engine is up."""
-        with self._turn:
-            return self.adapter.repaired_page(self._page) if self.adapter and self._page else None
-
-    def _assess(self, scrape: Scrape) -> Assessment:
+    def parse(self, scrape: Scrape) -> Page:
         text = scrape.body or ""
         if limits.exceeds(text, limits.PAGE_BYTES):
             raise PageError(limits.too_large(limits.PAGE_BYTES))
-        page = Page(text, self._parser)
+        return Page(text, self._parser)
+
+    def repaired_page(self) -> str | None:
+        """The engine's own page with its quirks repaired, while the engine is up."""
+        with self._lock:
+            return self.adapter.repaired_page(self._page) if self.adapter and self._page else None
+
+    def _begin_run(self) -> None:
+        """Forgets everything about the engine. Rates across a break in the clock would be wrong."""
+        self.adapter: Adapter | None = None
+        self._facts = Facts()
+        self._server = Server(self.settings, 0)
+        self._page: Page | None = None
+        self._process_start: float | None = None
+        self._balancer = BalancerCheck()
+        self._last = LastPage()
+
+    def _assess(self, scrape: Scrape, page: Page) -> Assessment:
         kind = recognise(page, self._facts)
-        born = page.total("process_start_time_seconds")
-        # That time is worked out from the machine's boot time, which can waver by a second.
-        reborn = born is not None and self._born is not None and abs(born - self._born) > 2
+        process_start = page.total("process_start_time_seconds")
         adapter = self.adapter
-        if adapter is None or type(adapter) is not kind or reborn:
+        if adapter is None or type(adapter) is not kind or is_another_process(self._process_start, process_start):
             adapter = self._start(kind, scrape)
         readings, quirks = self._read(adapter, page)
+        if self._balancer.several_engines(process_start, readings):
+            self.adapter, self._last = None, LastPage()
+            self._polls["bad_page"] += 1
+            return self._outage(scrape, "balanced", BALANCED)
         if self._server.restarted(readings):
             adapter = self._start(kind, scrape)
             readings, quirks = self._read(adapter, page)
 
-        self._page, self._born, self._last_page_at = page, born, scrape.t + scrape.took
-        ranks = self._server.assess(self._last_page_at, readings)
+        self._page, self._process_start = page, process_start
+        ranks = self._server.assess(scrape.t + scrape.took, with_events(readings, scrape.events))
+        self._last.update(scrape.t + scrape.took, kind, ranks)
         self._polls["ok"] += 1
-        self.assessment = Assessment(
-            target=self.assessment.target,
-            t=scrape.t,
-            time=scrape.time,
+        return self._new_assessment(
+            scrape,
             engine=adapter.engine,
             flags=adapter.flags,
             version=(self._facts.version or "")[: limits.LABEL_CHARACTERS],
             quirks=sorted(quirks, key=lambda quirk: quirk.name),
             ranks=ranks,
             quality=signal_quality(ranks),
-            polls=dict(self._polls),
             last_success=scrape.t if scrape.time is None else scrape.time,
+            last_loads=self._last.loads(scrape.t, ranks),
         )
-        return self.assessment
 
     def _start(self, kind: type[Adapter], scrape: Scrape) -> Adapter:
         if self.starts:  # what the last engine said of itself may not hold for this one
@@ -105,25 +120,26 @@ class Monitor:
             raise PageError("two sets of series on the page stand for the same model and rank")
         return readings, quirks
 
-    def _fail(self, scrape: Scrape, outcome: Outcome, problem: str) -> Assessment:
+    def _failed(self, scrape: Scrape, outcome: Outcome, problem: str) -> Assessment:
         self._polls[outcome] += 1
-        last, polls = self.assessment, dict(self._polls)
-        if outcome == "timeout" and last.up and scrape.t + scrape.took - self._last_page_at < PATIENCE_SECONDS:
-            self.assessment = replace(last, t=scrape.t, polls=polls)
-        else:
-            self._page = None
-            self.assessment = Assessment(
-                target=last.target, t=scrape.t, problem=problem, polls=polls, last_success=last.last_success
-            )
-        return self.assessment
+        if outcome != "timeout":
+            self._balancer.engine_gone()
+        elif self.assessment.up and scrape.t + scrape.took - self._last.t < PATIENCE_SECONDS:
+            return replace(self.assessment, t=scrape.t, time=scrape.time, polls=dict(self._polls))
+        return self._outage(scrape, *self._last.explain(scrape, outcome, problem))
 
+    def _outage(self, scrape: Scrape, outage: Outage, problem: str) -> Assessment:
+        self._page, last = None, self._last
+        return self._new_assessment(
+            scrape,
+            outage=outage,
+            problem=problem,
+            last_success=self.assessment.last_success,
+            last_engine=last.adapter.engine if last.adapter else None,
+            silent_seconds=scrape.t + scrape.took - last.t if last.adapter else None,
+            last_loads=last.loads(scrape.t, ()),
+        )
 
-def _failure(scrape: Scrape) -> tuple[Outcome, str]:
-    outcome: Outcome
-    if scrape.status:
-        outcome, problem = "http_error", f"the engine answered with HTTP status {scrape.status}"
-    elif scrape.took >= _SLOW_SECONDS:
-        outcome, problem = "timeout", "the engine gave no page in time"
-    else:
-        outcome, problem = "unreachable", "the engine cannot be reached"
-    return scrape.failure or outcome, scrape.problem or problem
+    def _new_assessment(self, scrape: Scrape, **fields: Any) -> Assessment:
+        target, labels = self.assessment.target, self.assessment.labels
+        return Assessment(target=target, labels=labels, t=scrape.t, time=scrape.time, polls=dict(self._polls), **fields)

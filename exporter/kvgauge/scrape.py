@@ -4,6 +4,8 @@ from typing import Literal
 
 import msgspec
 
+from kvgauge.reuse.counts import EventCounts
+
 Outcome = Literal["ok", "unreachable", "timeout", "http_error", "bad_page"]
 
 # A slow engine keeps its last values until it has given no page for this long: overload makes it slow.
@@ -33,3 +35,7 @@ class Scrape(msgspec.Struct, frozen=True):
     failure: Outcome | None = None
     problem: str | None = None  # the failure in words, with what to do
     facts: Facts | None = None  # they hold until a later scrape brings others
+    labels: dict[str, str] | None = None  # the server's, in a recording of several
+    events: tuple[EventCounts | None, ...] | None = None  # from the KV events of each rank, lowest first
+    alive: bool | None = None  # after a timeout: whether the engine's health check answered
+    new_run: bool | None = None  # the first scrape of a recording that was appended to another

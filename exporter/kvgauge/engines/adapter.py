@@ -45,6 +45,8 @@ class Adapter(ABC):
     # The limit on running requests that the engine ships with; assumed until the real one is known.
     usual_slots: ClassVar[float] = 256
     poll_interval: float = 1.0
+    # Set where /metrics has to wait for the engine's work: a path that answers all the same.
+    health_path: ClassVar[str | None] = None
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings

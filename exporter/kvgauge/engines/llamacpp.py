@@ -34,6 +34,7 @@ class LlamaCpp(Adapter):
         token_budget="--batch-size",
     )
     side_paths = (PROPS,)
+    health_path = "/health"  # /metrics is a task on the inference loop (llama.cpp#24866)
     usual_slots = 4
     _totals = Totals()  # they stand while it sleeps and gives no page
 

@@ -1,11 +1,7 @@
-"""Assessments as Prometheus text or OpenMetrics.
-
-Names and labels hardly change between scrapes, so prometheus-client renders each once and only values are filled in.
-"""
+"""Assessments as Prometheus metric families, which prometheus-client renders as text or OpenMetrics."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from prometheus_client import generate_latest
@@ -14,131 +10,95 @@ from prometheus_client.openmetrics import exposition as openmetrics
 from prometheus_client.utils import floatToGoString
 
 from kvgauge.assessment import Assessment
-from kvgauge.outputs.catalog import ENGINE_METRICS, FOLDED_METRICS, POD_SATURATION, RANK_METRICS, Metric, Value
+from kvgauge.outputs.catalog import ENGINE_METRICS, FOLDED_METRICS, POD_SATURATION, PROMETHEUS_UP, RANK_METRICS, Metric
 from kvgauge.page.families import Families
 from kvgauge.reading import Histogram
-from kvgauge.signals.pod import scheduling_ranks
+from kvgauge.signals.pod import replicas, scheduling_ranks
 
 PREFIX = "kvgauge_"
-END = "# EOF\n"
-METRICS: tuple[Metric[Any], ...] = (
-    *ENGINE_METRICS,
-    *(metric for group in RANK_METRICS.values() for metric in group),
-    POD_SATURATION,
-)
-_RANK_METRICS = METRICS[len(ENGINE_METRICS) : -1]
+_RANK_METRICS = tuple(metric for group in RANK_METRICS.values() for metric in group)
+METRICS: tuple[Metric[Any], ...] = (*ENGINE_METRICS, *_RANK_METRICS, POD_SATURATION)
+_OWN_LABELS = {"target", "model", "role", "rank", "le", *(label for metric in METRICS for label in metric.labels)}
 
 
 class Format(NamedTuple):
     encode: Callable[[Families], bytes]
     content_type: str
-    end: str
 
 
-TEXT = Format(generate_latest, "text/plain; version=0.0.4; charset=utf-8", "")
-OPENMETRICS = Format(openmetrics.generate_latest, "application/openmetrics-text; version=1.0.0; charset=utf-8", END)
+TEXT = Format(generate_latest, "text/plain; version=0.0.4; charset=utf-8")
+OPENMETRICS = Format(openmetrics.generate_latest, "application/openmetrics-text; version=1.0.0; charset=utf-8")
 
-_LabelPairs = tuple[tuple[str, str], ...]
-# One series: its samples as "name{labels} value". A histogram has several.
-Series = tuple[Metric[Any], list[str]]
+# An engine, rank or replica, with the labels of its series.
+_Subject = tuple[dict[str, str], Any]
 
 
-class _Subject:
-    """The rendered names and labels of one engine, rank or pod."""
+def metrics_page(assessments: Sequence[Assessment], form: Format = TEXT, prometheus_up: bool | None = None) -> bytes:
+    def every_family() -> Iterator[Family]:
+        yield from families(assessments, assessments)
+        yield from _families([PROMETHEUS_UP], [({}, prometheus_up)])
 
-    def __init__(self, labels: _LabelPairs) -> None:
-        self._labels = labels
-        self._heads: dict[tuple[Metric[Any], object], list[str]] = {}
+    return form.encode(Families(every_family()))
 
-    def series(self, metric: Metric[Any], value: Value) -> Iterator[Series]:
-        if isinstance(value, Histogram):
-            values = (*value.counts, value.counts[-1], value.sum)
-            heads = self._heads_of(metric, value.bounds)
-            yield metric, [f"{head}{amount!r}" for head, amount in zip(heads, values, strict=True)]
-        elif value is not None:
-            for own, amount in ((None, value),) if isinstance(value, (int, float)) else value.items():
-                if amount is not None and math.isfinite(amount):
-                    # Beyond these digits there is only the noise of float arithmetic.
-                    yield metric, [f"{self._heads_of(metric, own)[0]}{round(float(amount), 12)!r}"]
 
-    def _heads_of(self, metric: Metric[Any], own: Any) -> list[str]:
-        heads = self._heads.get((metric, own))
-        if heads is None:
-            if len(self._heads) > 500:  # versions or buckets that keep changing
-                self._heads.clear()
-            heads = self._heads[metric, own] = self._render(metric, own)
-        return heads
-
-    def _render(self, metric: Metric[Any], own: Any) -> list[str]:
-        family, name, labels = _family(metric), PREFIX + metric.name, dict(self._labels)
-        if metric.histogram:
-            for bound in own:
-                family.add_sample(f"{name}_bucket", labels | {"le": floatToGoString(bound)}, 0)  # type: ignore[no-untyped-call]
-            family.add_sample(f"{name}_count", labels, 0)
-            family.add_sample(f"{name}_sum", labels, 0)
-        else:
-            values = () if own is None else (own,) if isinstance(own, str) else own
-            family.add_sample(name, labels | dict(zip(metric.labels, values, strict=True)), 0)
-        lines = generate_latest(Families([family])).decode().split("\n")[2:-1]
-        return [line.removesuffix("0.0") for line in lines]
+def pod_page(assessments: Sequence[Assessment], form: Format = TEXT) -> bytes:
+    return form.encode(Families(_families(FOLDED_METRICS, [({}, scheduling_ranks(assessments))])))
 
 
 class Exposition:
-    """Renders successive assessments, and remembers only the subjects of the last."""
-
-    def __init__(self) -> None:
-        self._subjects: dict[_LabelPairs, _Subject] = {}
-        self._pod = _Subject(())
-
-    def page(self, assessments: Sequence[Assessment], form: Format = TEXT) -> str:
-        return _page(list(self.series(assessments)), form)
+    def page(self, assessments: Sequence[Assessment], form: Format = TEXT, prometheus_up: bool | None = None) -> str:
+        return metrics_page(assessments, form, prometheus_up).decode()
 
     def pod_page(self, assessments: Sequence[Assessment], form: Format = TEXT) -> str:
-        ranks = scheduling_ranks(assessments)
-        return _page([one for metric in FOLDED_METRICS for one in self._pod.series(metric, metric.value(ranks))], form)
-
-    def series(self, assessments: Sequence[Assessment]) -> Iterator[Series]:
-        """Every series, family by family."""
-        earlier, self._subjects = self._subjects, {}
-
-        def subject(**labels: str) -> _Subject:
-            key = tuple(labels.items())
-            self._subjects[key] = earlier.get(key) or _Subject(key)
-            return self._subjects[key]
-
-        engines = [(subject(target=assessment.target), assessment) for assessment in assessments]
-        ranks = [
-            (subject(target=one.target, model=rank.reading.model, role=rank.reading.role, rank=rank.reading.rank), rank)
-            for one in assessments
-            for rank in one.ranks
-        ]
-        groups: tuple[tuple[Sequence[Metric[Any]], Sequence[tuple[_Subject, Any]]], ...] = (
-            (ENGINE_METRICS, engines),
-            (_RANK_METRICS, ranks),
-            ((POD_SATURATION,), [(self._pod, assessments)]),
-        )
-        for metrics, subjects in groups:
-            for metric in metrics:
-                for rendered, source in subjects:
-                    if (value := metric.value(source)) is not None:
-                        yield from rendered.series(metric, value)
+        return pod_page(assessments, form).decode()
 
 
-@cache
-def header(metric: Metric[Any], form: Format) -> str:
-    """The HELP and TYPE lines."""
-    return form.encode(Families([_family(metric)])).decode().removesuffix(form.end)
+def families(assessments: Sequence[Assessment], whole_pods: Iterable[Assessment]) -> Iterator[Family]:
+    """These engines' families, and the load of the pods that they are part of. Empty families are left out."""
+    engines = [(_server_labels(one.labels) | {"target": one.target}, one) for one in assessments]
+    ranks = [
+        (labels | {"model": rank.reading.model, "role": rank.reading.role, "rank": rank.reading.rank}, rank)
+        for labels, assessment in engines
+        for rank in assessment.ranks
+    ]
+    yield from _families(ENGINE_METRICS, engines)
+    yield from _families(_RANK_METRICS, ranks)
+    yield from _families([POD_SATURATION], [(_server_labels(pod[0].labels), pod) for pod in replicas(whole_pods)])
 
 
-def _page(series: list[Series], form: Format) -> str:
-    lines, last = [], None
-    for metric, samples in series:
-        if metric is not last:
-            lines.append(header(metric, form)[:-1])
-            last = metric
-        lines += samples
-    return "\n".join([*lines, form.end])
+def _server_labels(labels: Mapping[str, str]) -> dict[str, str]:
+    """A name that kvgauge uses itself gets the prefix that Prometheus gives to clashing labels."""
+    return {f"exported_{name}" if name in _OWN_LABELS else name: value for name, value in labels.items()}
 
 
-def _family(metric: Metric[Any]) -> Family:
-    return Family(PREFIX + metric.name.removesuffix("_total"), metric.help, metric.type)
+def _families(metrics: Iterable[Metric[Any]], subjects: Sequence[_Subject]) -> Iterator[Family]:
+    for metric in metrics:
+        values = [(labels, value) for labels, subject in subjects if (value := metric.value(subject)) is not None]
+        if not values:
+            continue
+        name = PREFIX + metric.name
+        family = Family(name.removesuffix("_total"), metric.help, metric.type)
+        for labels, value in values:
+            if isinstance(value, Histogram):
+                _add_histogram(family, labels, value)
+            elif isinstance(value, (int, float)):
+                _add_number(family, name, labels, value)
+            else:
+                for key, number in value.items():
+                    own = zip(metric.labels, (key,) if isinstance(key, str) else key, strict=True)
+                    _add_number(family, name, labels | dict(own), number)
+        if family.samples:
+            yield family
+
+
+def _add_number(family: Family, name: str, labels: dict[str, str], number: float | None) -> None:
+    if number is not None and math.isfinite(number):
+        # Beyond 12 digits there is only the noise of float arithmetic.
+        family.add_sample(name, labels, round(float(number), 12))
+
+
+def _add_histogram(family: Family, labels: dict[str, str], histogram: Histogram) -> None:
+    for bound, count in zip(histogram.bounds, histogram.counts, strict=True):
+        family.add_sample(f"{family.name}_bucket", labels | {"le": floatToGoString(bound)}, count)  # type: ignore[no-untyped-call]
+    family.add_sample(f"{family.name}_count", labels, histogram.counts[-1])
+    family.add_sample(f"{family.name}_sum", labels, histogram.sum)

@@ -13,7 +13,7 @@ from kvgauge.settings.values import Given, length_of_time
 
 FLAGS = tuple(name for name, option in OPTIONS.items() if option.metavar)
 CONNECTION_FLAGS = ("token_file", "ca_file")
-PROMETHEUS_FLAGS = ("prometheus_url", "selector", "prometheus_token_file", "prometheus_ca_file", "prometheus_tenant")
+PROMETHEUS_FLAGS = ("prometheus_url", "selector", "tenant", *CONNECTION_FLAGS)
 
 
 def add_flags(parser: argparse.ArgumentParser, names: Iterable[str] = ()) -> None:

@@ -47,22 +47,18 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     model_objectives: Annotated[dict[str, Objectives], Option(values.objectives_by_model)] = {}
     kv_events: Annotated[
         tuple[str, ...],
-        Option(addresses(values.zmq_address), "tcp://HOST:PORT", "where the engine publishes its KV events"),
+        Option(addresses(values.zmq_address), "tcp://HOST:PORT", "the engine's KV event publisher; with several ranks, the first's"),
     ] = ()
-    token_file: Annotated[str | None, Option(text, "FILE", "file with the engine's bearer token")] = None
+    token_file: Annotated[str | None, Option(text, "FILE", "file with the bearer token of the engine, or of Prometheus")] = None
     ca_file: Annotated[str | None, Option(text, "FILE", "PEM file of a private certificate authority")] = None
 
     prometheus_url: Annotated[
-        str | None, Option(values.normal_url, "URL", "read the engines' series from this Prometheus")
+        str | None, Option(values.normal_url, "URL", "read the engines' series from this Prometheus-compatible query API")
     ] = None
     selector: Annotated[
-        str | None, Option(text, "SELECTOR", 'which of its series to read, such as {namespace="inference"}')
+        str | None, Option(text, "SELECTOR", 'only the servers that match, such as {namespace="inference"}')
     ] = None
-    prometheus_token_file: Annotated[str | None, Option(text, "FILE", "file with Prometheus's bearer token")] = None
-    prometheus_ca_file: Annotated[
-        str | None, Option(text, "FILE", "PEM file of the authority that signed Prometheus's certificate")
-    ] = None
-    prometheus_tenant: Annotated[str | None, Option(text, "NAME", "tenant, sent as X-Scope-OrgID")] = None
+    tenant: Annotated[str | None, Option(text, "NAME", "the X-Scope-OrgID header, for Mimir or Cortex")] = None
 
     role: Annotated[
         Role | None, Option(one_of(get_args(Role)), "ROLE", "unified, prefill or decode (default: detected)")

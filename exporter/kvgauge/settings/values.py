@@ -14,7 +14,7 @@ from kvgauge.model.engine import Objectives
 Given = str | list[Any] | dict[str, Any]
 Reader = Callable[[Given], Any]
 
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _SEPARATOR = re.compile(r"[,\s]+")
 # A password or a query may hold a comma, so there it separates only what plainly starts another address.
 _SEPARATOR_BEFORE_ADDRESS = re.compile(r"[,\s]++(?=\w+://|[\w.\[\]:-]+:\d+(?:[/?,\s]|$))")
@@ -29,7 +29,7 @@ def text(given: Given) -> str:
 
 
 def length_of_time(given: Given) -> float:
-    match = re.fullmatch(r"(\d{1,12}(?:\.\d*)?|\.\d+)\s*(ms|s|m|h)?", text(given).lower())
+    match = re.fullmatch(r"(\d{1,12}(?:\.\d*)?|\.\d+)\s*(ms|[smhdw])?", text(given).lower())
     if match is None or not float(match[1]):
         raise UserError(f"{_quoted(given)} is not a length of time, such as 30, 500ms or 2m")
     return float(match[1]) * _SECONDS[match[2] or "s"]
@@ -98,7 +98,7 @@ def normal_url(given: Given) -> str:
 def zmq_address(given: Given) -> str:
     match = re.fullmatch(r"(?i:tcp://)?([\w.-]+|\[[\da-fA-F:.]+\]):(\d{1,5})", text(given))
     if match is None or not 0 < int(match[2]) <= 65535:
-        raise UserError("expected the address to connect to, such as tcp://127.0.0.1:5557")
+        raise UserError("expected the address to connect to, such as tcp://127.0.0.1:5557; * is for the engine's side")
     return f"tcp://{match[1]}:{match[2]}"
 
 

@@ -1,4 +1,4 @@
-"""All of a sidecar's ranks as one."""
+"""All of a replica's ranks as one."""
 
 from collections.abc import Callable, Iterable, Sequence
 
@@ -12,13 +12,38 @@ def scheduling_ranks(assessments: Iterable[Assessment]) -> list[Rank]:
 
 
 def saturation_by_model(assessments: Iterable[Assessment]) -> dict[tuple[str, str], float | None]:
-    """`pod_saturation_ratio`, by model and role."""
-    groups: dict[tuple[str, str], list[Rank]] = {}
-    for rank in scheduling_ranks(assessments):
-        if rank.saturation.ratio is not None:
-            groups.setdefault((rank.reading.model, rank.reading.role), []).append(rank)
-    # Ranks of one model are copies of each other, so each is an equal part of the pod's capacity.
-    return {group: mean(ranks, lambda rank: rank.saturation.ratio) for group, ranks in groups.items()}
+    """`pod_saturation_ratio` of one replica's engines, by model and role."""
+    loads: dict[tuple[str, str], tuple[list[float], list[float | None]]] = {}
+    busy = False
+    for assessment in assessments:
+        busy |= assessment.outage == "busy"
+        for rank in scheduling_ranks([assessment]):
+            if rank.saturation.ratio is not None:
+                loads.setdefault((rank.reading.model, rank.reading.role), ([], []))[0].append(rank.saturation.ratio)
+        for (model, role, _), load in assessment.last_loads.items():
+            loads.setdefault((model, role), ([], []))[1].append(load)
+    pods = {group: _pod_load(known, last, busy=busy) for group, (known, last) in loads.items()}
+    return {group: load for group, load in pods.items() if load is not None}
+
+
+def _pod_load(known: list[float], last: list[float | None], *, busy: bool) -> float | None:
+    """The mean, since ranks of one model are copies of each other. A rank that falls silent must not lower it."""
+    recent = [load for load in last if load is not None]
+    if len(recent) < len(last):
+        return None
+    if not known:
+        # Overload can make /metrics too slow to read, which is just when the autoscaler needs to hear of it.
+        return load if busy and (load := sum(recent) / len(recent)) >= 1 else None
+    average = sum(known) / len(known)
+    return (sum(known) + sum(max(load, average) for load in recent)) / (len(known) + len(recent))
+
+
+def replicas(assessments: Iterable[Assessment]) -> list[list[Assessment]]:
+    """Engines with the same labels are one replica."""
+    groups: dict[frozenset[tuple[str, str]], list[Assessment]] = {}
+    for assessment in assessments:
+        groups.setdefault(frozenset(assessment.labels.items()), []).append(assessment)
+    return list(groups.values())
 
 
 def total(ranks: Sequence[Rank], value: Callable[[Rank], float | None]) -> float | None:

@@ -1,8 +1,6 @@
 """GET requests to one engine, and to no other host: no proxy, no redirect elsewhere, no unbounded answer."""
 
-import ssl
 from collections.abc import Mapping
-from pathlib import Path
 from typing import NamedTuple
 
 import aiohttp
@@ -13,6 +11,7 @@ from kvgauge import __version__, limits
 from kvgauge.errors import UserError
 from kvgauge.scrape import Outcome
 from kvgauge.settings import Settings
+from kvgauge.sources.tls import trust
 from kvgauge.sources.token import bearer_token
 
 _HEADERS = {
@@ -49,12 +48,13 @@ class Client:
             raise UserError("the engine's URL is not valid") from None
         self.port = self.url.port or (443 if self.url.scheme == "https" else 80)
         self.target = f"[{host}]:{self.port}" if ":" in host else f"{host}:{self.port}"
+        self.host = "localhost" if host in ("::1", "0.0.0.0", "127.0.0.1") else host
         self._settings = settings
         self._password = httpx.BasicAuth(given.username, given.password) if given.userinfo else None
         self._requests: dict[httpx.URL, httpx.Request] = {}
         self._token = bearer_token(settings)
         # aiohttp's transport takes half the CPU of httpx's own.
-        self._transport = AiohttpTransport(verify=_trust(self.url, settings), trust_env=False)
+        self._transport = AiohttpTransport(verify=trust(self.url, settings), trust_env=False)
 
     @property
     def has_credentials(self) -> bool:
@@ -147,13 +147,3 @@ async def _text(response: httpx.Response, limit: int) -> str:
     if limits.exceeds(text, limit):
         raise FetchError("bad_page", limits.too_large(limit))
     return text
-
-
-def _trust(url: httpx.URL, settings: Settings) -> ssl.SSLContext:
-    if settings.ca_file:
-        try:
-            return ssl.create_default_context(cadata=Path(settings.ca_file).read_text("utf-8-sig", "replace"))
-        except (ssl.SSLError, ValueError, TypeError):
-            raise UserError(f"{settings.ca_file} holds no PEM certificate") from None
-    # Loading the system's authorities takes time and memory, and plain HTTP has no use for them.
-    return ssl.create_default_context() if url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

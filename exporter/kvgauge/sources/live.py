@@ -2,8 +2,10 @@
 
 import asyncio
 import time
+from collections import Counter
 
 from kvgauge.engines.llamacpp import PROPS, LlamaCpp
+from kvgauge.errors import UserError
 from kvgauge.scrape import Facts, Scrape
 from kvgauge.settings import Settings
 from kvgauge.sources import refusals
@@ -16,12 +18,31 @@ _RAREST_SEARCH = 4
 _POLLS_BETWEEN_TRIES = 5  # of a side endpoint that failed
 
 
+def engines_of(settings: Settings) -> list["LiveEngine"]:
+    """One for each engine URL. Engines on different hosts are different replicas, which a `host` label tells apart."""
+    if settings.kv_events and len(settings.kv_events) != len(settings.engine_url):
+        raise UserError("give one kv_events address for each engine URL, in the same order")
+    events = settings.kv_events or [None] * len(settings.engine_url)
+    engines = [LiveEngine(url, settings, address) for url, address in zip(settings.engine_url, events, strict=True)]
+    several_hosts = len({engine.host for engine in engines}) > 1
+    seen: Counter[str] = Counter()
+    for engine in engines:
+        engine.labels = {"host": engine.host} if several_hosts else {}
+        seen[engine.target] += 1
+        if seen[engine.target] > 1:
+            engine.target += f"#{seen[engine.target]}"
+    return engines
+
+
 class LiveEngine:
-    def __init__(self, url: str, settings: Settings) -> None:
+    def __init__(self, url: str, settings: Settings, kv_events: str | None = None) -> None:
         self._client = Client(url, settings)
         self._site = Site(self._client)
         self._discovery = Discovery(self._client, self._site, settings)
         self.target = self._client.target
+        self.host = self._client.host
+        self.labels: dict[str, str] = {}
+        self.kv_events = kv_events or next(iter(settings.kv_events), None)
         self._found: Found | None = None
         self._engine: type | None = None  # whose answers the site holds
         self._told: Facts | None = None

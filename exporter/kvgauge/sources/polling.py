@@ -29,6 +29,11 @@ async def poll(engine: LiveEngine, monitor: Monitor) -> AsyncGenerator[tuple[Scr
     work: object = None
     interval = 0.0
     faults: set[type] = set()
+    events = None
+    if engine.kv_events:
+        from kvgauge.sources.events import Subscriber  # pyzmq costs memory that most sidecars need not pay
+
+        events = Subscriber(engine.kv_events)
     try:
         while True:
             began, starts = clock(), monitor.starts
@@ -36,6 +41,8 @@ async def poll(engine: LiveEngine, monitor: Monitor) -> AsyncGenerator[tuple[Scr
             try:
                 waited = began - last_page if monitor.assessment.up else 0
                 scrape = await engine.scrape(scrape.t, patience(waited, interval))
+                if events:
+                    scrape = replace(scrape, events=events.counts(monitor.assessment))
                 scrape = await aside_if_large(scrape.body, partial(_observe, monitor, scrape))
             except Exception as error:  # a fault of ours must not take the engine's pod down
                 _report(error, monitor.assessment.target, faults)
@@ -56,6 +63,8 @@ async def poll(engine: LiveEngine, monitor: Monitor) -> AsyncGenerator[tuple[Scr
             # However slow the engine is, it gets a rest between two requests.
             await asyncio.sleep(max(began + interval - clock(), interval / 4))
     finally:
+        if events:
+            events.close()
         await engine.close()
 
 
@@ -69,7 +78,7 @@ def patience(waited: float, interval: float) -> float:
 def _observe(monitor: Monitor, scrape: Scrape) -> Scrape:
     """The scrape as it may be recorded: what is no page, as a proxy's error, can quote the request and its secrets."""
     assessment = monitor.observe(scrape)
-    if assessment.up or scrape.failure:
+    if assessment.up or assessment.outage == "balanced" or scrape.failure:
         return scrape
     return replace(scrape, body="", failure="bad_page", problem=assessment.problem)
 
