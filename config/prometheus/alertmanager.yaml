@@ -24,31 +24,31 @@ receivers:
 inhibit_rules:
   # A stalled replica pushes its load onto the others, and is down once it has been restarted.
   - source_matchers: [alertname = "KVGaugeEngineStalled"]
-    target_matchers: [alertname =~ "KVGauge(ModelOverloaded|ModelDown)"]
+    target_matchers: [alertname =~ "KVGauge(ModelOverloaded|ModelDown|SLOFastBurn)"]
     equal: [cluster, namespace, job, model]
 
-  # An overloaded model whose replicas then crash is still one incident.
+  # An overloaded model that misses its SLO, or whose replicas then crash, is still one incident.
   - source_matchers: [alertname = "KVGaugeModelOverloaded"]
-    target_matchers: [alertname = "KVGaugeModelDown"]
+    target_matchers: [alertname =~ "KVGauge(ModelDown|SLOFastBurn)"]
     equal: [cluster, namespace, job, model]
 
   # Whoever was paged for a model needs no list of its symptoms. The framework's pages may never end, so they hide nothing.
-  - source_matchers: [alertname =~ "KVGauge(EngineStalled|ModelOverloaded|ModelDown)"]
+  - source_matchers: [alertname =~ "KVGauge(EngineStalled|ModelOverloaded|ModelDown|SLOFastBurn)"]
     target_matchers:
-      - alertname =~ "KVGauge(PodSaturated|ModelNearLimit|ModelLoadHigh|HotReplica|PoolRunningOut|EvictionStorm|HitRateDropped|Framework.+)"
+      - alertname =~ "KVGauge(PodSaturated|ModelNearLimit|ModelLoadHigh|HotReplica|SLOSlowBurn|PoolRunningOut|EvictionStorm|HitRateDropped|Framework.+)"
       - severity =~ "warning|info"
     equal: [cluster, namespace, job, model]
 
-  # The worst news about a pod stands for the rest.
+  # Of the alerts about one replica, only the worst notifies.
   - source_matchers: [alertname = "KVGaugeEngineStalled"]
-    target_matchers: [alertname =~ "KVGaugeEngine(Down|Flapping)"]
-    equal: [cluster, namespace, job, instance]
+    target_matchers: [alertname =~ "KVGauge(EngineDown|EngineFlapping|KVBlocksLeaked)"]
+    equal: [cluster, namespace, job, pod, instance, host]
   - source_matchers: [alertname = "KVGaugeEngineFlapping"]
     target_matchers: [alertname = "KVGaugeEngineDown"]
-    equal: [cluster, namespace, job, instance, target]
+    equal: [cluster, namespace, job, pod, instance, host, target]
   - source_matchers: [alertname = "KVGaugePodSaturated"]
     target_matchers: [alertname =~ "KVGauge(HotReplica|PoolRunningOut)"]
-    equal: [cluster, namespace, job, instance, model]
+    equal: [cluster, namespace, job, pod, instance, host, model]
 
   - source_matchers: [alertname = "KVGaugeModelNearLimit"]
     target_matchers: [alertname = "KVGaugeModelLoadHigh"]

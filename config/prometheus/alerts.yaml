@@ -1,17 +1,19 @@
-# Needs recording-rules.yaml. Search for SETTING to find what depends on your cluster, and replace
-# https://example.com/kvgauge with the place where your team reads this project's docs.
+# Needs recording-rules.yaml, which also holds the addresses for links. Search for SETTING to find what depends on
+# your cluster.
 #
 #   critical  requests are being harmed and nothing automatic will end it: page
 #   warning   act soon
 #   info      a trend worth knowing
 #
-# The cause is in the text and not in a label, so a bottleneck that moves neither restarts the wait nor notifies again.
-# An alert keeps firing for longer than those it inhibits, so that they do not surface as the incident ends.
+# Each description ends with the first thing to do, so that a page is of use with no link at all.
+# The cause is in the text and not in a label, so a change of cause neither restarts the wait nor notifies again.
+# An alert keeps firing for longer than those it inhibits, so that they do not notify as the incident ends.
 groups:
-  # These two read the sidecars' own series, because every second of delay counts.
+  # These two read kvgauge's own series and not recorded ones, because every second of delay counts.
   - name: kvgauge-alerts-fast
     interval: 5s
     rules:
+      # An idle engine whose gauges are stuck can look the same (vllm#22545), hence the test request.
       - alert: KVGaugeEngineStalled
         expr: max without (target, rank) (kvgauge_engine_stalled == 1 unless kvgauge_engine_sleeping == 1)
         for: 5s
@@ -21,9 +23,22 @@ groups:
         annotations:
           summary: An engine has requests but makes no progress.
           description: >-
-            {{ or $labels.pod $labels.instance }} ({{ or $labels.model "unnamed model" }}) has stopped producing tokens.
-            Its health check may still pass, so requests keep going to it.
-          runbook_url: https://example.com/kvgauge/docs/runbooks.md#kvgaugeenginestalled
+            {{ $replica := printf "cluster=%q,namespace=%q,job=%q,pod=%q,instance=%q,host=%q,model=%q" $labels.cluster
+            $labels.namespace $labels.job $labels.pod $labels.instance $labels.host $labels.model -}}
+            {{ or $labels.host $labels.pod $labels.instance }} ({{ or $labels.model "unnamed model" }}) reports requests but produces no
+            tokens. Its health check may still pass, so requests keep going to it.
+            {{- range query (printf `sum({__name__=~"kvgauge_requests_(running|waiting|blocked)",%s}) > 0` $replica) }}
+            It holds {{ .Value }} requests.{{ end }}
+            First: send it one short request. If no token comes back, save its log and restart it.
+          dashboard_url: &replica_dashboard >-
+            {{ range query `setting:kvgauge_links:info{grafana!=""}` -}}
+            {{ reReplaceAll "/$" "" .Labels.grafana }}/d/kvgauge-replica?var-instance={{ urlquery $labels.instance }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
+            {{- with $labels.namespace }}&var-namespace={{ urlquery . }}{{ end }}
+            {{- with $labels.pod }}&var-pod={{ urlquery . }}{{ end }}
+            {{- with $labels.host }}&var-host={{ urlquery . }}{{ end }}{{ end }}
+          runbook_url: >-
+            {{ range query `setting:kvgauge_links:info{runbooks!=""}` }}{{ .Labels.runbooks }}#kvgaugeenginestalled{{ end }}
 
       - alert: KVGaugePodSaturated
         expr: max without (target, rank) (kvgauge_saturated == 1 unless kvgauge_engine_stalled == 1)
@@ -34,56 +49,120 @@ groups:
         annotations:
           summary: A replica cannot keep up.
           description: >-
-            {{ or $labels.pod $labels.instance }} ({{ or $labels.model "unnamed model" }}) is delaying or refusing
-            requests. Bottleneck:
-            {{ with printf "sum by (cause) (kvgauge_bottleneck{cluster=%q,namespace=%q,job=%q,instance=%q,model=%q}) > 0"
-            $labels.cluster $labels.namespace $labels.job $labels.instance $labels.model | printf "sort_desc(%s)" | query
-            }}{{ . | first | label "cause" }}{{ else }}unknown{{ end }}.
-          runbook_url: https://example.com/kvgauge/docs/runbooks.md#kvgaugepodsaturated
+            {{ $replica := printf "cluster=%q,namespace=%q,job=%q,pod=%q,instance=%q,host=%q,model=%q" $labels.cluster
+            $labels.namespace $labels.job $labels.pod $labels.instance $labels.host $labels.model -}}
+            {{ $cause := "unknown" -}}
+            {{ range query (printf "topk(1, sum by (cause) (kvgauge_bottleneck{%s}) > 0)" $replica) -}}
+            {{ $cause = .Labels.cause }}{{ end -}}
+            {{ or $labels.host $labels.pod $labels.instance }} ({{ or $labels.model "unnamed model" }}) is delaying or refusing requests.
+            {{- range query (printf "max(kvgauge_saturation_ratio{%s})" $replica) }}
+            Load is {{ printf "%.1f" .Value }}x its capacity.{{ end }}
+            {{- range query (printf "round(max(kvgauge_queue_delay_seconds{%s})) > 0" $replica) }}
+            A new request waits {{ humanizeDuration .Value }}.{{ end }}
+            Bottleneck: {{ $cause }}.
+            {{ if eq $cause "stall" -}}
+            First: read its log to learn why it stalled. It is serving again, and is working off the backlog.
+            {{- else -}}
+            First: compare it with the model's other replicas. If they have room, check the routing; if not, add one.
+            {{- end }}
+          dashboard_url: *replica_dashboard
+          runbook_url: >-
+            {{ range query `setting:kvgauge_links:info{runbooks!=""}` }}{{ .Labels.runbooks }}#kvgaugepodsaturated{{ end }}
 
   - name: kvgauge-alerts-load
     interval: 15s
     rules:
-      # Half of the last minute, so that a short lull does not restart the wait.
+      # Half of the last minute, so that a short lull does not restart the wait. The figures span that minute too.
       - alert: KVGaugeModelOverloaded
         expr: avg_over_time(model:kvgauge_harmed:bool[1m]) >= 0.5
         # SETTING: the time that your autoscaler needs to add a pod, from the rise in load to the model being loaded.
-        for: &autoscaler_time 5m
+        for: &autoscalerTime "5m"
         keep_firing_for: 5m
         labels:
           severity: critical
         annotations:
           summary: A model is still overloaded after the time that scaling up should take.
           description: >-
-            {{ or $labels.model "An unnamed model" }} ({{ $labels.role }}) is delaying or refusing requests. Bottleneck:
-            {{ with printf "sum_over_time(model:kvgauge_bottleneck_replicas:sum{cluster=%q,namespace=%q,job=%q,model=%q,role=%q}[2m]) > 0"
-            $labels.cluster $labels.namespace $labels.job $labels.model $labels.role | printf "sort_desc(%s)" | query
-            }}{{ . | first | label "cause" }}{{ else }}unknown{{ end }}.
-          runbook_url: https://example.com/kvgauge/docs/runbooks.md#kvgaugemodeloverloaded
+            {{ $model := printf "cluster=%q,namespace=%q,job=%q,model=%q,role=%q"
+            $labels.cluster $labels.namespace $labels.job $labels.model $labels.role -}}
+            {{ $needed := 0.0 }}{{ $running := 0.0 }}{{ $cause := "unknown" -}}
+            {{ range query (printf "max_over_time(model:kvgauge_replicas_needed:ceil{%s}[1m])" $model) -}}
+            {{ $needed = .Value }}{{ end -}}
+            {{ range query (printf "last_over_time(model:kvgauge_replicas:count{%s}[1m])" $model) -}}
+            {{ $running = .Value }}{{ end -}}
+            {{ range query (printf `topk(1, sum_over_time(model:kvgauge_bottleneck_replicas:sum{%s,cause!="stall"}[2m]) > 0)`
+            $model) }}{{ $cause = .Labels.cause }}{{ end -}}
+            {{ or $labels.model "An unnamed model" }} ({{ $labels.role }}) is delaying or refusing requests.
+            {{- range query (printf "max_over_time(model:kvgauge_saturation:ratio{%s}[1m])" $model) }}
+            Load is {{ printf "%.1f" .Value }}x its capacity.{{ end }}
+            {{- range query (printf "round(max_over_time(model:kvgauge_queue_delay_seconds:max{%s}[1m])) > 0" $model) }}
+            A new request waits up to {{ humanizeDuration .Value }}.{{ end }}
+            {{- range query (printf "model:kvgauge_requests_held_for_decode:sum{%s} > 0" $model) }}
+            Prefill workers hold {{ .Value }} more requests for it.{{ end }}
+            {{- range query (printf "model:kvgauge_requests_rejected:rate2m{%s} >= 0.05" $model) }}
+            It refuses {{ printf "%.1f" .Value }} requests a second.{{ end }}
+            {{- range query (printf "model:kvgauge_requests_abandoned:sum{%s} >= 0.05" $model) }}
+            Clients give up on {{ printf "%.1f" .Value }} requests a second.{{ end }}
+            {{- if $needed }} Replicas: {{ $running }} running, {{ $needed }} needed.{{ end }}
+            Bottleneck: {{ $cause }}
+            {{- if eq $cause "kv" }} (the KV cache is full)
+            {{- else if eq $cause "prefill" }} (prompt processing)
+            {{- else if eq $cause "slots" }} (the limit on running requests, such as --max-num-seqs)
+            {{- else if eq $cause "adapters" }} (the limit on LoRA adapters in a batch, such as --max-loras)
+            {{- else if eq $cause "decode" }} (tokens come more slowly than the ITL objective)
+            {{- end }}.
+            {{ if gt $needed $running -}}
+            First: scale to {{ $needed }} replicas. If an autoscaler should have, check its maximum and look for Pending pods.
+            {{- else -}}
+            First: check the routing, because the model has enough replicas and some of them get too much.
+            {{- end }}
+          graph_url: &load_graph >-
+            {{ $externalURL }}{{ graphLink (printf "model:kvgauge_saturation:ratio{cluster=%q,namespace=%q,model=%q}"
+            $labels.cluster $labels.namespace $labels.model) }}
+          dashboard_url: &fleet_dashboard >-
+            {{ range query `setting:kvgauge_links:info{grafana!=""}` -}}
+            {{ reReplaceAll "/$" "" .Labels.grafana }}/d/kvgauge-fleet?from=now-1h&to=now
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
+            {{- with $labels.namespace }}&var-namespace={{ urlquery . }}{{ end }}
+            {{- with $labels.model }}&var-model={{ urlquery . }}{{ end }}{{ end }}
+          runbook_url: >-
+            {{ range query `setting:kvgauge_links:info{runbooks!=""}` }}{{ .Labels.runbooks }}#kvgaugemodeloverloaded{{ end }}
 
       - alert: KVGaugeModelDown
-        expr: |
-          max by (cluster, namespace, job, model, role) (
-            pod:kvgauge_serving:bool == 1
-            or pod:kvgauge_serving:bool unless on (cluster, namespace, pod) kube_pod_deletion_timestamp
-          ) == 0
-        for: *autoscaler_time
+        expr: model:kvgauge_serving:bool == 0
+        for: *autoscalerTime
         keep_firing_for: 5m
         labels:
           severity: critical
         annotations:
-          summary: Every engine of a model is down.
+          summary: No replica of a model is serving.
           description: >-
-            No replica of {{ or $labels.model "an unnamed model" }} ({{ $labels.role }}) answers, and none has come back
-            in the time that a pod needs to start.
-          runbook_url: https://example.com/kvgauge/docs/runbooks.md#kvgaugemodeldown
+            {{ $model := printf "cluster=%q,namespace=%q,job=%q,model=%q,role=%q"
+            $labels.cluster $labels.namespace $labels.job $labels.model $labels.role -}}
+            No replica of {{ or $labels.model "an unnamed model" }} ({{ $labels.role }}) has answered for longer than a
+            pod needs to start.
+            {{ with query (printf "pod:kvgauge_started:bool == 0 and on (cluster, namespace, workload) workload:kvgauge_model:info{%s}"
+            $model) }}{{ $pod := . | sortByLabel "pod" | first | label "pod" -}}
+            The new pod {{ $pod }} has not started, so a rollout may have failed.
+            First: run "kubectl{{ with $labels.namespace }} -n {{ . }}{{ end }} describe pod {{ $pod }}" and read its log.
+            If it is not still loading, roll back.
+            {{- else -}}
+            First: read the log of
+            {{ with query (printf "pod:kvgauge_serving:bool{%s}" $model) }}{{ with . | sortByLabel "instance" | first -}}
+            {{ or .Labels.host .Labels.pod .Labels.instance }}{{ end }}{{ else }}a replica{{ end }} to learn why its engine stopped.
+            {{- end }}
+          graph_url: *load_graph
+          dashboard_url: *fleet_dashboard
+          runbook_url: >-
+            {{ range query `setting:kvgauge_links:info{runbooks!=""}` }}{{ .Labels.runbooks }}#kvgaugemodeldown{{ end }}
 
       # A full pool with no queue is busy and healthy, so this also asks for half a waiting request per replica.
-      # Less than that is only requests caught between their arrival and the engine's next step.
+      # A shorter queue is only requests caught between their arrival and the engine's next step.
       - alert: KVGaugeModelNearLimit
         expr: |
           avg_over_time(model:kvgauge_saturation:ratio[2m]) >= 0.9
           unless avg_over_time(model:kvgauge_requests_waiting:sum[5m]) < model:kvgauge_replicas:count / 2
+          unless ignoring (cause) max_over_time(model:kvgauge_bottleneck_replicas:sum{cause="stall"}[2m]) > 0
         for: 15m
         keep_firing_for: 2m
         labels:
@@ -91,12 +170,16 @@ groups:
         annotations:
           summary: A model has been near its limit for 15 minutes.
           description: >-
-            The replicas of {{ or $labels.model "an unnamed model" }} ({{ $labels.role }}) carry
-            {{ $value | humanizePercentage }} of what they can sustain. A burst or the loss of one will delay requests.
-          runbook_url: https://example.com/kvgauge/docs/runbooks.md#kvgaugemodelnearlimit
+            {{ or $labels.model "An unnamed model" }} ({{ $labels.role }}) runs at {{ $value | humanizePercentage }} of its
+            capacity. A burst, or the loss of a replica, will delay requests. First: add a replica.
+          dashboard_url: *fleet_dashboard
+          runbook_url: >-
+            {{ range query `setting:kvgauge_links:info{runbooks!=""}` }}{{ .Labels.runbooks }}#kvgaugemodelnearlimit{{ end }}
 
       - alert: KVGaugeModelLoadHigh
-        expr: avg_over_time(model:kvgauge_saturation:ratio[2m]) > scalar(setting:kvgauge_target_load:ratio) * 1.2
+        expr: |
+          avg_over_time(model:kvgauge_saturation:ratio[2m]) > scalar(setting:kvgauge_target_load:ratio) * 1.2
+          unless ignoring (cause) max_over_time(model:kvgauge_bottleneck_replicas:sum{cause="stall"}[2m]) > 0
         for: 10m
         keep_firing_for: 1m
         labels:
@@ -104,24 +187,98 @@ groups:
         annotations:
           summary: A model runs well above its target load.
           description: >-
-            The replicas of {{ or $labels.model "an unnamed model" }} ({{ $labels.role }}) carry
-            {{ $value | humanizePercentage }} of what they can sustain.
-          runbook_url: https://example.com/kvgauge/docs/runbooks.md#kvgaugemodelloadhigh
+            {{ or $labels.model "An unnamed model" }} ({{ $labels.role }}) runs at {{ $value | humanizePercentage }} of its
+            capacity. First: check the autoscaler's maximum before the next peak.
+          dashboard_url: *fleet_dashboard
+          runbook_url: >-
+            {{ range query `setting:kvgauge_links:info{runbooks!=""}` }}{{ .Labels.runbooks }}#kvgaugemodelloadhigh{{ end }}
 
       - alert: KVGaugeHotReplica
         expr: |
           (avg_over_time(pod:kvgauge_saturation:ratio[2m]) >= 0.9)
           > on (cluster, namespace, job, model, role) group_left ()
           (avg_over_time(model:kvgauge_saturation:ratio[2m]) < 0.9) + 0.25
+          unless ignoring (cause) pod:kvgauge_bottleneck:max{cause="stall"} == 1
         for: 10m
         labels:
           severity: warning
         annotations:
-          summary: One replica gets far more than its share of the load.
+          summary: One replica is far more loaded than the others.
           description: >-
-            {{ or $labels.pod $labels.instance }} carries {{ $value | humanizePercentage }} of what it can sustain, while
-            other replicas of {{ or $labels.model "its model" }} have room.
-          runbook_url: https://example.com/kvgauge/docs/runbooks.md#kvgaugehotreplica
+            {{ or $labels.host $labels.pod $labels.instance }} runs at {{ $value | humanizePercentage }} of its capacity,
+            while other replicas of {{ or $labels.model "its model" }} have room.
+            First: compare its token rate with theirs. If it is higher, check the routing; if not, check its node.
+          dashboard_url: *replica_dashboard
+          runbook_url: >-
+            {{ range query `setting:kvgauge_links:info{runbooks!=""}` }}{{ .Labels.runbooks }}#kvgaugehotreplica{{ end }}
+
+  # The long window shows that enough of the budget is gone to matter, and the short one that it is still going.
+  # Twenty misses are the least that counts, so that a few slow requests on a quiet model wake nobody.
+  - name: kvgauge-alerts-slo
+    interval: 15s
+    rules:
+      - alert: KVGaugeSLOFastBurn
+        expr: |
+          model:kvgauge_slo_burn:ratio_rate1h > 3 and model:kvgauge_slo_burn:ratio_rate5m > 3
+          and sum_over_time(model:kvgauge_slo_missed_events:rate2m[1h:1m]) * 60 >= 20
+        for: 10m
+        keep_firing_for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: Over 30% of a model's traffic missed its latency SLO in the last hour, and still does.
+          description: &slo_burn >-
+            {{ $model := printf "cluster=%q,namespace=%q,job=%q,model=%q,role=%q"
+            $labels.cluster $labels.namespace $labels.job $labels.model $labels.role -}}
+            {{ $needed := 0.0 }}{{ $running := 0.0 -}}
+            {{ range query (printf "model:kvgauge_replicas_needed:ceil{%s}" $model) }}{{ $needed = .Value }}{{ end -}}
+            {{ range query (printf "model:kvgauge_replicas:count{%s}" $model) }}{{ $running = .Value }}{{ end -}}
+            {{ or $labels.model "An unnamed model" }} ({{ $labels.role }}) misses its {{ toUpper $labels.slo }} objective
+            {{- range query (printf "model:kvgauge_slo_objective_seconds:max{%s,slo=%q}" $model $labels.slo) }}
+            of {{ humanizeDuration .Value }}{{ end }}, and spends its error budget {{ printf "%.1f" $value }}x too fast.
+            {{- range query (printf "model:kvgauge_saturation:ratio{%s}" $model) }}
+            Load is {{ printf "%.1f" .Value }}x its capacity.{{ end }}
+            {{- range query (printf "round(model:kvgauge_queue_delay_seconds:max{%s}) > 0" $model) }}
+            A new request waits up to {{ humanizeDuration .Value }}.{{ end }}
+            {{- if $needed }} Replicas: {{ $running }} running, {{ $needed }} needed.{{ end }}
+            {{ if gt $needed $running -}}
+            First: scale to {{ $needed }} replicas.
+            {{- else -}}
+            First: look for one overloaded replica, then for bursts or longer prompts. The mean load is within its target.
+            {{- end }}
+          graph_url: *load_graph
+          dashboard_url: *fleet_dashboard
+          runbook_url: >-
+            {{ range query `setting:kvgauge_links:info{runbooks!=""}` }}{{ .Labels.runbooks }}#kvgaugeslofastburn{{ end }}
+
+      - alert: KVGaugeSLOSlowBurn
+        expr: |
+          model:kvgauge_slo_burn:ratio_rate6h > 1 and model:kvgauge_slo_burn:ratio_rate30m > 1
+          and sum_over_time(model:kvgauge_slo_missed_events:rate2m[6h:1m]) * 60 >= 20
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: Over 10% of a model's traffic missed its latency SLO in the last six hours, and still does.
+          description: *slo_burn
+          dashboard_url: *fleet_dashboard
+          runbook_url: >-
+            {{ range query `setting:kvgauge_links:info{runbooks!=""}` }}{{ .Labels.runbooks }}#kvgaugesloslowburn{{ end }}
+
+      - alert: KVGaugeSLOOutOfReach
+        expr: max by (cluster, namespace, job, model, role, slo) (avg_over_time(kvgauge_slo_out_of_reach[5m])) >= 0.5
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: Even a request that runs alone misses a latency SLO.
+          description: >-
+            {{ or $labels.model "An unnamed model" }} ({{ $labels.role }}) misses its {{ toUpper $labels.slo }} objective even
+            with one request at a time, so kvgauge asks for no replicas to meet it.
+            First: check the value of --slo-{{ $labels.slo }}. If it is right, the model needs faster GPUs or shorter prompts.
+          dashboard_url: *fleet_dashboard
+          runbook_url: >-
+            {{ range query `setting:kvgauge_links:info{runbooks!=""}` }}{{ .Labels.runbooks }}#kvgaugeslooutofreach{{ end }}
 
   - name: kvgauge-alerts-cache
     interval: 15s
@@ -137,9 +294,47 @@ groups:
         annotations:
           summary: A KV pool keeps running out.
           description: >-
-            For ten minutes, {{ or $labels.pod $labels.instance }} ({{ or $labels.model "unnamed model" }}) has again and
-            again preempted or queued requests for lack of KV memory.
-          runbook_url: https://example.com/kvgauge/docs/runbooks.md#kvgaugepoolrunningout
+            {{ or $labels.host $labels.pod $labels.instance }} ({{ or $labels.model "unnamed model" }}) preempted or queued requests
+            for lack of KV memory in every 2-minute window of the last 10 minutes.
+            First: give its KV cache more memory, or add a replica.
+          dashboard_url: *replica_dashboard
+          runbook_url: >-
+            {{ range query `setting:kvgauge_links:info{runbooks!=""}` }}{{ .Labels.runbooks }}#kvgaugepoolrunningout{{ end }}
+
+      # A leak shows only while the engine has no requests, so a busy hour must not end the alert.
+      - alert: KVGaugeKVBlocksLeaked
+        expr: max without (target, rank) (kvgauge_kv_leaked_ratio) >= 0.1
+        for: 1m
+        keep_firing_for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: An engine holds KV blocks that belong to no request.
+          description: >-
+            {{ or $labels.host $labels.pod $labels.instance }} ({{ or $labels.model "unnamed model" }}) holds
+            {{ $value | humanizePercentage }} of its KV pool with no request running.
+            First: look in its log for KV transfers that never ended. If the blocks stay held, drain and restart it.
+          dashboard_url: *replica_dashboard
+          runbook_url: >-
+            {{ range query `setting:kvgauge_links:info{runbooks!=""}` }}{{ .Labels.runbooks }}#kvgaugekvblocksleaked{{ end }}
+
+      - alert: KVGaugeDraftAcceptanceCollapsed
+        expr: |
+          min without (target, rank) (kvgauge_draft_acceptance_ratio and kvgauge_draft_acceptance_collapsed == 1)
+        for: 2m
+        keep_firing_for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: Speculative decoding has stopped paying off.
+          description: >-
+            {{ or $labels.host $labels.pod $labels.instance }} ({{ or $labels.model "unnamed model" }}) accepts only
+            {{ $value | humanizePercentage }} of its draft tokens, so answers come more slowly.
+            First: compare with the other replicas. If all fell, the traffic or the drafter changed; if only this one,
+            drain and restart it.
+          dashboard_url: *replica_dashboard
+          runbook_url: >-
+            {{ range query `setting:kvgauge_links:info{runbooks!=""}` }}{{ .Labels.runbooks }}#kvgaugedraftacceptancecollapsed{{ end }}
 
       - alert: KVGaugeEvictionStorm
         expr: max without (target, rank) (kvgauge_eviction_storm == 1 unless kvgauge_prefix_cache_warming == 1)
@@ -150,9 +345,12 @@ groups:
         annotations:
           summary: Cached prefixes are evicted before they are reused.
           description: >-
-            On {{ or $labels.pod $labels.instance }} ({{ or $labels.model "unnamed model" }}), evictions are rising while
-            the hit rate falls, so each request costs more prefill.
-          runbook_url: https://example.com/kvgauge/docs/runbooks.md#kvgaugeevictionstorm
+            {{ or $labels.host $labels.pod $labels.instance }} ({{ or $labels.model "unnamed model" }}) is losing cache hits to
+            evictions, so each request costs more prefill.
+            First: look for new traffic with many distinct long prompts, such as a batch job.
+          dashboard_url: *replica_dashboard
+          runbook_url: >-
+            {{ range query `setting:kvgauge_links:info{runbooks!=""}` }}{{ .Labels.runbooks }}#kvgaugeevictionstorm{{ end }}
 
       # Silent for a workload that never had hits, a trickle of traffic, cold caches, and a dip that comes every day.
       - alert: KVGaugeHitRateDropped
@@ -165,11 +363,14 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: A model's prefix hit rate fell well below its own past.
+          summary: A model's prefix hit rate fell well below its usual level.
           description: >-
             The hit rate of {{ or $labels.model "an unnamed model" }} ({{ $labels.role }}) is
             {{ $value | humanizePercentage }}, less than 70% of what it was over the last six hours.
-          runbook_url: https://example.com/kvgauge/docs/runbooks.md#kvgaugehitratedropped
+            First: find what changed when it fell: a client's prompts, the router, or the number of replicas.
+          dashboard_url: *fleet_dashboard
+          runbook_url: >-
+            {{ range query `setting:kvgauge_links:info{runbooks!=""}` }}{{ .Labels.runbooks }}#kvgaugehitratedropped{{ end }}
 
   # kube_pod_deletion_timestamp, from kube-state-metrics, marks a pod that is shutting down. The rules work without it.
   - name: kvgauge-alerts-health
@@ -180,14 +381,18 @@ groups:
           kvgauge_engine_up == 0 and kvgauge_last_success_timestamp_seconds
           unless on (cluster, namespace, pod) kube_pod_deletion_timestamp
         # SETTING: without kube-state-metrics, make this longer than your pods take to shut down.
-        for: &shutdown_time 2m
+        for: &shutdownTime "2m"
         keep_firing_for: 1m
         labels:
           severity: warning
         annotations:
           summary: An engine that was serving has stopped answering.
-          description: The sidecar on {{ or $labels.pod $labels.instance }} can no longer read {{ $labels.target }}.
-          runbook_url: https://example.com/kvgauge/docs/runbooks.md#kvgaugeenginedown
+          description: >-
+            The engine on {{ or $labels.host $labels.pod $labels.instance }} ({{ $labels.target }}) no longer answers on
+            /metrics. First: read its log, and look for an out-of-memory kill.
+          dashboard_url: *replica_dashboard
+          runbook_url: >-
+            {{ range query `setting:kvgauge_links:info{runbooks!=""}` }}{{ .Labels.runbooks }}#kvgaugeenginedown{{ end }}
 
       - alert: KVGaugeEngineFlapping
         expr: resets(kvgauge_engine_up[30m]) >= 3 and kvgauge_engine_up
@@ -195,21 +400,27 @@ groups:
           severity: warning
         annotations:
           summary: An engine keeps going down and coming back.
-          description: The engine on {{ or $labels.pod $labels.instance }} went down {{ $value }} times in 30 minutes.
-          runbook_url: https://example.com/kvgauge/docs/runbooks.md#kvgaugeengineflapping
+          description: >-
+            The engine on {{ or $labels.host $labels.pod $labels.instance }} went down {{ $value }} times in 30 minutes.
+            First: read the log of its previous run.
+          dashboard_url: *replica_dashboard
+          runbook_url: >-
+            {{ range query `setting:kvgauge_links:info{runbooks!=""}` }}{{ .Labels.runbooks }}#kvgaugeengineflapping{{ end }}
 
       - alert: KVGaugeEngineNeverSeen
         expr: kvgauge_engine_up == 0 unless kvgauge_last_success_timestamp_seconds
         # SETTING: longer than your largest model takes to download and load.
-        for: 1h
+        for: &loadingTime "1h"
         labels:
           severity: warning
         annotations:
-          summary: A sidecar has never read its engine.
+          summary: kvgauge has never been able to read an engine.
           description: >-
-            The sidecar on {{ or $labels.pod $labels.instance }} has had no usable page from {{ $labels.target }} since
-            it started.
-          runbook_url: https://example.com/kvgauge/docs/runbooks.md#kvgaugeengineneverseen
+            The engine on {{ or $labels.host $labels.pod $labels.instance }} ({{ $labels.target }}) has never answered on
+            /metrics. First: read its log. If it is serving, check its port and that its metrics are enabled.
+          dashboard_url: *replica_dashboard
+          runbook_url: >-
+            {{ range query `setting:kvgauge_links:info{runbooks!=""}` }}{{ .Labels.runbooks }}#kvgaugeengineneverseen{{ end }}
 
       # A sidecar that has never answered gets an hour, since its pod may be waiting on an init container.
       - alert: KVGaugeSidecarSilent
@@ -217,18 +428,33 @@ groups:
           pod:kvgauge_scraped:bool == 0
           and (max_over_time(pod:kvgauge_scraped:bool[65m]) == 1 or pod:kvgauge_scraped:bool offset 1h == 0)
           unless on (cluster, namespace, pod) kube_pod_deletion_timestamp
-        for: *shutdown_time
+        for: *shutdownTime
         keep_firing_for: 1m
         labels:
           severity: warning
         annotations:
-          summary: Prometheus cannot scrape a sidecar.
+          summary: Prometheus cannot scrape kvgauge.
           description: >-
-            Nothing is known about the engine on {{ or $labels.pod $labels.instance }}. Alerts and the autoscaler are
-            blind to it.
-          runbook_url: https://example.com/kvgauge/docs/runbooks.md#kvgaugesidecarsilent
+            Prometheus cannot scrape kvgauge on {{ or $labels.pod $labels.instance }}, so alerts and the autoscaler
+            cannot see the engines that it reads. First: read the scrape error on Prometheus's Targets page.
+          runbook_url: >-
+            {{ range query `setting:kvgauge_links:info{runbooks!=""}` }}{{ .Labels.runbooks }}#kvgaugesidecarsilent{{ end }}
 
-  # An upgrade replaces the pods, so the comparison is with the model's past. After a day, absence is the new normal.
+      - alert: KVGaugePrometheusUnreadable
+        expr: kvgauge_prometheus_up == 0
+        for: 2m
+        keep_firing_for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: kvgauge cannot query the Prometheus that feeds it.
+          description: >-
+            kvgauge on {{ or $labels.pod $labels.instance }} gets no answer from its --prometheus-url, so alerts and the
+            autoscaler cannot see any of its engines. First: read its log, which has the query and the error.
+          runbook_url: >-
+            {{ range query `setting:kvgauge_links:info{runbooks!=""}` }}{{ .Labels.runbooks }}#kvgaugeprometheusunreadable{{ end }}
+
+  # An upgrade replaces the pods, so this compares with the model's past. After a day, the absence counts as normal.
   - name: kvgauge-alerts-signals
     interval: 1m
     rules:
@@ -244,5 +470,8 @@ groups:
           summary: An engine no longer gives a signal that it gave before.
           description: >-
             The {{ $labels.signal }} signal is absent on {{ $value }} of the {{ $labels.engine }} replicas of
-            {{ or $labels.model "an unnamed model" }}. Alerts that rest on it cannot fire.
-          runbook_url: https://example.com/kvgauge/docs/runbooks.md#kvgaugesignallost
+            {{ or $labels.model "an unnamed model" }}, so alerts that need it cannot fire.
+            First: check whether the engine's version or flags changed.
+          dashboard_url: *fleet_dashboard
+          runbook_url: >-
+            {{ range query `setting:kvgauge_links:info{runbooks!=""}` }}{{ .Labels.runbooks }}#kvgaugesignallost{{ end }}

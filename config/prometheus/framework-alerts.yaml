@@ -8,16 +8,18 @@ groups:
       - alert: KVGaugeFrameworkUtilization
         expr: kvgauge_kv_usage_ratio >= 0.70 < 0.85
         # SETTING: the framework names no duration.
-        for: &duration 30s
+        for: &frameworkDuration "30s"
         labels: {severity: info}
         annotations:
           summary: KV usage is between 0.70 and 0.85.
           description: &description >-
-            It is {{ printf "%.2f" $value }} on {{ or $labels.pod $labels.instance }}, rank {{ or $labels.rank "all" }}.
-          runbook_url: &runbook https://example.com/kvgauge/docs/runbooks.md#kvgaugeframework
+            It is {{ printf "%.2f" $value }} on {{ or $labels.host $labels.pod $labels.instance }},
+            rank {{ or $labels.rank "all" }}.
+          runbook_url: &runbook >-
+            {{ range query `setting:kvgauge_links:info{runbooks!=""}` }}{{ .Labels.runbooks }}#kvgaugeframework{{ end }}
       - alert: KVGaugeFrameworkUtilization
         expr: kvgauge_kv_usage_ratio >= 0.85 <= 0.95
-        for: *duration
+        for: *frameworkDuration
         labels: {severity: warning}
         annotations:
           summary: KV usage is between 0.85 and 0.95.
@@ -25,7 +27,7 @@ groups:
           runbook_url: *runbook
       - alert: KVGaugeFrameworkUtilization
         expr: kvgauge_kv_usage_ratio > 0.95
-        for: *duration
+        for: *frameworkDuration
         labels: {severity: critical}
         annotations:
           summary: KV usage is above 0.95.
@@ -34,7 +36,7 @@ groups:
 
       - alert: KVGaugeFrameworkHitRate
         expr: kvgauge_prefix_hit_ratio >= 0.60 <= 0.80
-        for: *duration
+        for: *frameworkDuration
         labels: {severity: info}
         annotations:
           summary: The prefix hit rate is between 0.60 and 0.80.
@@ -42,7 +44,7 @@ groups:
           runbook_url: *runbook
       - alert: KVGaugeFrameworkHitRate
         expr: kvgauge_prefix_hit_ratio < 0.60
-        for: *duration
+        for: *frameworkDuration
         labels: {severity: warning}
         annotations:
           summary: The prefix hit rate is below 0.60.
@@ -51,7 +53,7 @@ groups:
 
       - alert: KVGaugeFrameworkEvictionRate
         expr: kvgauge_eviction_ratio >= 0.05 < 0.10
-        for: *duration
+        for: *frameworkDuration
         labels: {severity: info}
         annotations:
           summary: The eviction rate is between 0.05 and 0.10.
@@ -59,7 +61,7 @@ groups:
           runbook_url: *runbook
       - alert: KVGaugeFrameworkEvictionRate
         expr: kvgauge_eviction_ratio >= 0.10 <= 0.25
-        for: *duration
+        for: *frameworkDuration
         labels: {severity: warning}
         annotations:
           summary: The eviction rate is between 0.10 and 0.25.
@@ -67,7 +69,7 @@ groups:
           runbook_url: *runbook
       - alert: KVGaugeFrameworkEvictionRate
         expr: kvgauge_eviction_ratio > 0.25
-        for: *duration
+        for: *frameworkDuration
         labels: {severity: critical}
         annotations:
           summary: The eviction rate is above 0.25.
@@ -76,7 +78,7 @@ groups:
 
       - alert: KVGaugeFrameworkEfficiency
         expr: kvgauge_cache_efficiency_ratio >= 0.60 < 0.80
-        for: *duration
+        for: *frameworkDuration
         labels: {severity: warning}
         annotations:
           summary: The cache efficiency score is between 0.60 and 0.80.
@@ -84,7 +86,7 @@ groups:
           runbook_url: *runbook
       - alert: KVGaugeFrameworkEfficiency
         expr: kvgauge_cache_efficiency_ratio < 0.60
-        for: *duration
+        for: *frameworkDuration
         labels: {severity: critical}
         annotations:
           summary: The cache efficiency score is below 0.60.
@@ -93,7 +95,7 @@ groups:
 
       - alert: KVGaugeFrameworkThroughput
         expr: kvgauge_throughput_ratio < 0.5
-        for: *duration
+        for: *frameworkDuration
         labels: {severity: critical}
         annotations:
           summary: The throughput ratio is below 0.5.

@@ -1,24 +1,42 @@
-# Folds kvgauge's series into two levels; docs/alerts.md describes each result.
+# Sums up kvgauge's series at two levels. docs/alerts.md describes each result.
 #
-#   pod:    one sidecar's ranks together. Keeps model, role and every label that the scrape added.
+#   pod:    one replica, with all its ranks. Keeps every label but target and rank.
 #   model:  all replicas of a model in one role. Keeps cluster, namespace, job, model and role, where they exist.
 #
 # A ratio is recomputed from its two counters or weighted by capacity, and what is unknown stays absent.
 # Rates span two minutes, which holds four samples at the slowest supported scrape interval of 30 s.
+#
+# A setting is a quoted value after an anchor such as &targetLoad. The Helm chart has a value of the same name.
 groups:
   - name: kvgauge-load
     interval: 15s
     rules:
       # SETTING: the load at which a replica should run. Keep it equal to the autoscaler's target.
       - record: setting:kvgauge_target_load:ratio
-        expr: vector(0.7)
+        expr: &targetLoad "0.7"
+      # The alerts build their links from these. While an address is empty, they have no such link.
+      - record: setting:kvgauge_links:info
+        expr: "1"
+        labels:
+          # SETTING: the address at which your team reads docs/runbooks.md.
+          runbooks: &runbooksUrl ""
+          # SETTING: the address of the Grafana that has kvgauge's dashboards.
+          grafana: &grafanaUrl ""
 
+      # A pod is one replica, even if it is read at two addresses: through its sidecar and through Prometheus, say.
+      # The address with the highest load stands for it, as in the autoscaler's query.
+      - record: pod:kvgauge_duplicate:info
+        expr: |
+          group without (target) (
+            kvgauge_pod_saturation_ratio{pod!=""}
+            unless topk without (instance, container, endpoint) (1, kvgauge_pod_saturation_ratio)
+          )
       - record: pod:kvgauge_saturation:ratio
-        expr: max without (target) (kvgauge_pod_saturation_ratio)
+        expr: max without (target) (kvgauge_pod_saturation_ratio) unless pod:kvgauge_duplicate:info
       - record: pod:kvgauge_saturated:max
-        expr: max without (target, rank) (kvgauge_saturated)
+        expr: max without (target, rank) (kvgauge_saturated) unless pod:kvgauge_duplicate:info
       - record: pod:kvgauge_bottleneck:max
-        expr: max without (target, rank) (kvgauge_bottleneck)
+        expr: max without (target, rank) (kvgauge_bottleneck) unless ignoring (cause) pod:kvgauge_duplicate:info
 
       # Replicas that are awake and report a load: one that is loading, down or asleep takes no requests.
       - record: model:kvgauge_replicas:count
@@ -26,35 +44,71 @@ groups:
           count by (cluster, namespace, job, model, role) (
             pod:kvgauge_saturation:ratio unless min without (target, rank) (kvgauge_engine_sleeping) == 1
           )
+
+      # A full decode worker stops fetching KV, so its queue forms on the prefill workers and it never sees the demand.
+      - record: model:kvgauge_requests_held_for_decode:sum
+        expr: |
+          sum by (cluster, namespace, job, model) (kvgauge_requests_blocked{role="prefill", reason="decode_worker"})
+        labels:
+          role: decode
+      # The demand is then what reaches the prefill workers. A stalled replica says nothing about capacity.
+      - record: model:kvgauge_decode_work_from_prefill:sum
+        expr: |
+          sum by (cluster, namespace, job, model) (kvgauge_arrival_requests_per_second{role="prefill"})
+          / avg by (cluster, namespace, job, model) (
+            sum without (target, rank) (kvgauge_capacity_requests_per_second{role="decode"} > 0)
+            unless ignoring (cause) pod:kvgauge_bottleneck:max{cause="stall"} == 1
+          )
+          and ignoring (role) max_over_time(model:kvgauge_requests_held_for_decode:sum[1m]) > 0
+        labels:
+          role: decode
+      # The larger of the two and not their sum, because both count the same requests.
       - record: model:kvgauge_replicas_of_work:sum
-        expr: sum by (cluster, namespace, job, model, role) (pod:kvgauge_saturation:ratio)
+        expr: |
+          model:kvgauge_decode_work_from_prefill:sum
+            > sum by (cluster, namespace, job, model, role) (pod:kvgauge_saturation:ratio)
+          or sum by (cluster, namespace, job, model, role) (pod:kvgauge_saturation:ratio)
       # Rounded first, or 2.1 / 0.7 would come out a hair above 3 and ask for a fourth replica.
       - record: model:kvgauge_replicas_needed:ceil
         expr: ceil(round(model:kvgauge_replicas_of_work:sum / scalar(setting:kvgauge_target_load:ratio), 0.001))
+      - record: model:kvgauge_replicas_missing:count
+        expr: clamp_min(model:kvgauge_replicas_needed:ceil - model:kvgauge_replicas:count, 0)
+      # An idle model's last replica is not spare: without it, the next request would have nowhere to go.
+      - record: model:kvgauge_replicas_spare:count
+        expr: clamp_min(model:kvgauge_replicas:count - clamp_min(model:kvgauge_replicas_needed:ceil, 1), 0)
+
       - record: model:kvgauge_saturation:ratio
         expr: model:kvgauge_replicas_of_work:sum / model:kvgauge_replicas:count
       - record: model:kvgauge_saturation:max
         expr: max by (cluster, namespace, job, model, role) (pod:kvgauge_saturation:ratio)
-      # A difference, because a quotient is large and means nothing while every replica is nearly idle.
+      # A difference, because a ratio would be huge and meaningless while every replica is nearly idle.
       - record: model:kvgauge_saturation:imbalance
-        expr: model:kvgauge_saturation:max - model:kvgauge_saturation:ratio
+        expr: clamp_min(model:kvgauge_saturation:max - model:kvgauge_saturation:ratio, 0)
       - record: model:kvgauge_saturated_replicas:sum
         expr: sum by (cluster, namespace, job, model, role) (pod:kvgauge_saturated:max)
+      - record: model:kvgauge_stalled_replicas:sum
+        expr: |
+          sum by (cluster, namespace, job, model, role) (
+            max without (target, rank) (kvgauge_engine_stalled) unless pod:kvgauge_duplicate:info
+          )
       - record: model:kvgauge_bottleneck_replicas:sum
         expr: sum by (cluster, namespace, job, model, role, cause) (pod:kvgauge_bottleneck:max)
 
-      # A stall pages by itself, so it must not page again as an overload.
+      # A stall has its own page. Neither it nor the backlog that it leaves shows a lack of capacity.
       - record: model:kvgauge_overloaded_replicas:sum
         expr: |
           sum by (cluster, namespace, job, model, role) (
             pod:kvgauge_saturated:max unless ignoring (cause) pod:kvgauge_bottleneck:max{cause="stall"} == 1
           )
-      # 1 while the model as a whole delays or refuses requests: it has an overloaded replica and more work than all its
-      # replicas can do, or more than one replica, and more than a fifth of them, are overloaded.
+      # 1 while the model as a whole delays or refuses requests for lack of capacity. Either of these shows it:
+      # - Requests wait, and there is more work than all replicas can do. A stall inflates that work, so it rules this out.
+      # - At least two replicas, and more than a fifth of them, are overloaded.
       - record: model:kvgauge_harmed:bool
         expr: |
           sgn(
-            model:kvgauge_overloaded_replicas:sum and model:kvgauge_saturation:ratio >= 1
+            (model:kvgauge_overloaded_replicas:sum > 0 or model:kvgauge_requests_held_for_decode:sum > 0)
+              and model:kvgauge_saturation:ratio >= 1
+              unless ignoring (cause) model:kvgauge_bottleneck_replicas:sum{cause="stall"} > 0
             or (model:kvgauge_overloaded_replicas:sum > 1) > model:kvgauge_replicas:count / 5
             or model:kvgauge_saturated_replicas:sum * 0
           )
@@ -73,8 +127,14 @@ groups:
         expr: max by (cluster, namespace, job, model, role) (pod:kvgauge_queue_delay_seconds:max)
       - record: model:kvgauge_requests_running:sum
         expr: sum by (cluster, namespace, job, model, role) (pod:kvgauge_requests_running:sum)
+      # SGLang counts a request that is held for a decode worker on both workers, so the two are not added.
       - record: model:kvgauge_requests_waiting:sum
-        expr: sum by (cluster, namespace, job, model, role) (pod:kvgauge_requests_waiting:sum)
+        expr: |
+          model:kvgauge_requests_held_for_decode:sum
+            > sum by (cluster, namespace, job, model, role) (pod:kvgauge_requests_waiting:sum)
+          or sum by (cluster, namespace, job, model, role) (pod:kvgauge_requests_waiting:sum)
+      - record: model:kvgauge_requests_abandoned:sum
+        expr: sum by (cluster, namespace, job, model, role) (kvgauge_abandoned_requests_per_second)
       - record: model:kvgauge_requests_rejected:rate2m
         expr: sum by (cluster, namespace, job, model, role) (rate(kvgauge_requests_rejected_total[2m]))
 
@@ -84,7 +144,7 @@ groups:
       # SETTING: the job pattern, if your scrape job's name does not contain "kvgauge".
       - record: pod:kvgauge_scraped:bool
         expr: up{job=~".*kvgauge.*"}
-      # A sidecar names no model while its engine is down, so this rule reads its own past to remember which it was.
+      # kvgauge names no model while an engine is down, so this rule reads its own past to remember which it was.
       - record: pod:kvgauge_serving:bool
         expr: |
           group without (target, rank) (kvgauge_saturated or kvgauge_engine_sleeping)
@@ -92,15 +152,61 @@ groups:
             last_over_time(pod:kvgauge_serving:bool[5m]) * 0
             and ignoring (model, role) (max without (target) (kvgauge_engine_up) == 0)
           )
-      # Counts only replicas at work, because several engines publish some series only once they have had requests.
+
+      # A pod that never starts never names its model. Its name ties it to the pods that it replaces: the label
+      # "workload" is that name without the suffix that a Deployment (-HASH-XXXXX) or a StatefulSet (-N) adds.
+      # 1 for a pod that has served. 0 for one that is loading, has never been scraped, or is Pending.
+      - record: pod:kvgauge_started:bool
+        expr: |
+          label_replace(
+            group by (cluster, namespace, job, pod, model, role) (pod:kvgauge_serving:bool{pod!=""})
+            or on (cluster, namespace, pod) 0 * group by (cluster, namespace, pod) (
+              kvgauge_engine_up{pod!=""} == 0
+              or max_over_time(pod:kvgauge_scraped:bool{pod!=""}[65m]) == 0 and pod:kvgauge_scraped:bool
+              or kube_pod_status_phase{phase="Pending"} == 1
+            )
+            unless on (cluster, namespace, pod) kube_pod_deletion_timestamp,
+            "workload", "$1", "pod", "(.+?)(?:-[^-]+-[^-]{5}|-[^-]+)?"
+          )
+      # What each workload serves, remembered while it has a pod that is starting. With no pods it was scaled to zero.
+      - record: workload:kvgauge_model:info
+        expr: |
+          group without (pod) (pod:kvgauge_started:bool == 1)
+          or on (cluster, namespace, workload) (
+            last_over_time(workload:kvgauge_model:info[15m])
+            and on (cluster, namespace, workload) pod:kvgauge_started:bool
+          )
+      - record: model:kvgauge_replicas_starting:count
+        expr: |
+          sum without (workload) (
+            workload:kvgauge_model:info
+            * on (cluster, namespace, workload) group_left ()
+            count by (cluster, namespace, workload) (pod:kvgauge_started:bool == 0)
+          )
+      - record: model:kvgauge_serving:bool
+        expr: |
+          max by (cluster, namespace, job, model, role) (
+            pod:kvgauge_serving:bool == 1
+            or pod:kvgauge_serving:bool unless on (cluster, namespace, pod) kube_pod_deletion_timestamp
+          )
+          or model:kvgauge_replicas_starting:count * 0
+      # A pod that is starting counts as down only while nothing serves its model, since that is when it is missed.
+      - record: model:kvgauge_replicas_down:count
+        expr: |
+          sum by (cluster, namespace, job, model, role) (
+            1 - pod:kvgauge_serving:bool unless on (cluster, namespace, pod) kube_pod_deletion_timestamp
+            or model:kvgauge_replicas_starting:count and model:kvgauge_serving:bool == 0
+          )
+
+      # Counts only busy replicas, because several engines publish some series only once they have had requests.
       - record: model_engine:kvgauge_signal_quality:count
         expr: |
           count by (cluster, namespace, job, model, role, engine, signal, quality) (
             kvgauge_signal_quality
-            * on (cluster, namespace, job, instance, target) group_left (engine)
-            topk by (cluster, namespace, job, instance, target) (1, kvgauge_engine_info)
-            * on (cluster, namespace, job, instance, target) group_left (model, role)
-            topk by (cluster, namespace, job, instance, target) (
+            * ignoring (signal, quality, engine, version) group_left (engine)
+            topk without (engine, version) (1, kvgauge_engine_info)
+            * ignoring (signal, quality, engine, model, role, rank) group_left (model, role)
+            topk without (model, role, rank) (
               1, rate(kvgauge_prompt_tokens_total[2m]) > 0 or kvgauge_requests_running > 0
             )
           )
@@ -146,7 +252,7 @@ groups:
     rules:
       - record: pod:kvgauge_prefix_hit_tokens:rate2m
         expr: sum without (target, rank) (rate(kvgauge_prefix_hit_tokens_total[2m]))
-      # Lookups whose hits are unknown would pass for misses.
+      # Leaves out replicas that report lookups but no hits, since those lookups would count as misses.
       - record: pod:kvgauge_prefix_query_tokens:rate2m
         expr: |
           sum without (target, rank) (rate(kvgauge_prefix_query_tokens_total[2m]))
@@ -188,12 +294,25 @@ groups:
       - record: model:kvgauge_generation_tokens:rate2m
         expr: sum by (cluster, namespace, job, model, role) (pod:kvgauge_generation_tokens:rate2m)
 
-      # Tokens evicted over the tokens that the pools hold.
+      # These two are shares of the prompt tokens, so each rank counts by its lookups.
       - record: model:kvgauge_eviction:ratio
         expr: |
-          sum by (cluster, namespace, job, model, role) (kvgauge_eviction_ratio * kvgauge_kv_capacity_tokens)
-          / sum by (cluster, namespace, job, model, role) (kvgauge_kv_capacity_tokens > 0 and kvgauge_eviction_ratio)
-      # Each rank weighs as much as it could have done: its load, up to its limit. Idle ranks cannot hide a struggling one.
+          sum by (cluster, namespace, job, model, role) (kvgauge_eviction_ratio * rate(kvgauge_prefix_query_tokens_total[2m]))
+          / sum by (cluster, namespace, job, model, role) (
+            rate(kvgauge_prefix_query_tokens_total[2m]) > 0 and kvgauge_eviction_ratio
+          )
+      - record: model:kvgauge_prefix_potential_hit:ratio
+        expr: |
+          sum by (cluster, namespace, job, model, role, cache) (
+            kvgauge_prefix_potential_hit_ratio * ignoring (cache) group_left () rate(kvgauge_prefix_query_tokens_total[2m])
+          )
+          / sum by (cluster, namespace, job, model, role, cache) (
+            (kvgauge_prefix_potential_hit_ratio >= bool 0)
+            * ignoring (cache) group_left () (rate(kvgauge_prefix_query_tokens_total[2m]) > 0)
+          )
+      - record: model:kvgauge_prefix_cache_retention_seconds:min
+        expr: min by (cluster, namespace, job, model, role) (kvgauge_prefix_cache_retention_seconds)
+      # Weighted by each rank's load, up to 1, so that idle ranks cannot hide one that is struggling.
       - record: model:kvgauge_throughput:ratio
         expr: |
           sum by (cluster, namespace, job, model, role) (kvgauge_throughput_ratio * clamp_max(kvgauge_saturation_ratio, 1))
@@ -206,8 +325,17 @@ groups:
           / sum by (cluster, namespace, job, model, role) (
             clamp_max(kvgauge_saturation_ratio > 0, 1) and kvgauge_recompute_ratio
           )
+      # Tokens reused over tokens that could have been, on the ranks that know both, times the throughput ratio.
       - record: model:kvgauge_cache_efficiency:ratio
-        expr: model:kvgauge_prefix_hit:ratio_rate2m * (1 - model:kvgauge_eviction:ratio) * model:kvgauge_throughput:ratio
+        expr: |
+          sum by (cluster, namespace, job, model, role) (
+            kvgauge_prefix_hit_ratio * rate(kvgauge_prefix_query_tokens_total[2m]) and kvgauge_cache_efficiency_ratio
+          )
+          / sum by (cluster, namespace, job, model, role) (
+            (kvgauge_prefix_hit_ratio + kvgauge_eviction_ratio) * rate(kvgauge_prefix_query_tokens_total[2m]) > 0
+            and kvgauge_cache_efficiency_ratio
+          )
+          * model:kvgauge_throughput:ratio
 
   # Engines, and versions of one engine, have different buckets, so these results also keep engine and version.
   # ">= 0" drops the NaN of an idle model.
@@ -218,11 +346,13 @@ groups:
         expr: |
           sum by (cluster, namespace, job, model, role, engine, version, le) (
             rate(kvgauge_time_to_first_token_seconds_bucket[2m])
-            * on (cluster, namespace, job, instance, target) group_left (engine, version)
-            topk by (cluster, namespace, job, instance, target) (1, kvgauge_engine_info)
+            * ignoring (model, role, rank, le, engine, version) group_left (engine, version)
+            topk without (engine, version) (1, kvgauge_engine_info)
           )
       - record: model_engine:kvgauge_time_to_first_token_seconds:p50
         expr: histogram_quantile(0.5, model_engine:kvgauge_time_to_first_token_seconds_bucket:rate2m) >= 0
+      - record: model_engine:kvgauge_time_to_first_token_seconds:p90
+        expr: histogram_quantile(0.9, model_engine:kvgauge_time_to_first_token_seconds_bucket:rate2m) >= 0
       - record: model_engine:kvgauge_time_to_first_token_seconds:p95
         expr: histogram_quantile(0.95, model_engine:kvgauge_time_to_first_token_seconds_bucket:rate2m) >= 0
 
@@ -233,10 +363,72 @@ groups:
         expr: |
           sum by (cluster, namespace, job, model, role, engine, version, le) (
             rate(kvgauge_inter_token_latency_seconds_bucket[2m])
-            * on (cluster, namespace, job, instance, target) group_left (engine, version)
-            topk by (cluster, namespace, job, instance, target) (1, kvgauge_engine_info)
+            * ignoring (model, role, rank, le, engine, version) group_left (engine, version)
+            topk without (engine, version) (1, kvgauge_engine_info)
           )
       - record: model_engine:kvgauge_inter_token_latency_seconds:p50
         expr: histogram_quantile(0.5, model_engine:kvgauge_inter_token_latency_seconds_bucket:rate2m) >= 0
       - record: model_engine:kvgauge_inter_token_latency_seconds:p95
         expr: histogram_quantile(0.95, model_engine:kvgauge_inter_token_latency_seconds_bucket:rate2m) >= 0
+      - record: model:kvgauge_inter_token_latency_seconds:mean2m
+        expr: |
+          sum by (cluster, namespace, job, model, role) (rate(kvgauge_inter_token_latency_seconds_sum[2m]))
+          / (sum by (cluster, namespace, job, model, role) (rate(kvgauge_inter_token_latency_seconds_count[2m])) > 0)
+      - record: model:kvgauge_decode_slowdown:max
+        expr: max by (cluster, namespace, job, model, role) (kvgauge_decode_slowdown_ratio)
+
+  # Empty unless kvgauge runs with --slo-ttft or --slo-itl. An event is a request for ttft, and a token for itl.
+  - name: kvgauge-slo
+    interval: 15s
+    rules:
+      - record: model:kvgauge_slo_objective_seconds:max
+        expr: max by (cluster, namespace, job, model, role, slo) (kvgauge_slo_objective_seconds)
+      - record: model:kvgauge_slo_events:rate2m
+        expr: sum by (cluster, namespace, job, model, role, slo) (rate(kvgauge_slo_events_total[2m]))
+      - record: model:kvgauge_slo_attainment:ratio_rate2m
+        expr: |
+          sum by (cluster, namespace, job, model, role, slo) (rate(kvgauge_slo_good_events_total[2m]))
+          / (model:kvgauge_slo_events:rate2m > 0)
+
+      # Only what surely missed the objective spends the error budget:
+      # - ttft: a request slower than the bucket bound. If that bound is below the objective, the request may still have
+      #   been in time, so it counts only on a saturated replica.
+      # - itl: the objective is for the mean, and many single gaps can exceed a good mean. So every token counts while
+      #   its rank's mean is too high, and none otherwise. The mean is exact whatever the buckets.
+      # An objective that is out of reach has its own alert, and spends nothing.
+      - record: model:kvgauge_slo_missed_events:rate2m
+        expr: |
+          sum by (cluster, namespace, job, model, role, slo) (
+            (
+              rate(kvgauge_slo_events_total{slo="ttft"}[2m]) - rate(kvgauge_slo_good_events_total[2m]) > 0
+              and (
+                kvgauge_slo_bucket_seconds >= kvgauge_slo_objective_seconds
+                or kvgauge_slo_bucket_seconds and ignoring (rank, slo) kvgauge_saturated == 1
+              )
+              or rate(kvgauge_slo_events_total{slo="itl"}[2m])
+              and kvgauge_slo_objective_seconds{slo="itl"} < ignoring (slo) (
+                rate(kvgauge_inter_token_latency_seconds_sum[2m]) / rate(kvgauge_inter_token_latency_seconds_count[2m])
+              )
+            )
+            unless ignoring (rank) kvgauge_slo_out_of_reach == 1
+          )
+          or model:kvgauge_slo_events:rate2m * 0
+
+      # The error budget is a tenth of the events, as the TTFT objective is for the 90th percentile.
+      # A burn rate of 1 spends just that, and 10 means that every event misses.
+      - record: model:kvgauge_slo_burn:ratio_rate5m
+        expr: |
+          10 * sum_over_time(model:kvgauge_slo_missed_events:rate2m[5m])
+          / (sum_over_time(model:kvgauge_slo_events:rate2m[5m]) > 0)
+      - record: model:kvgauge_slo_burn:ratio_rate30m
+        expr: |
+          10 * sum_over_time(model:kvgauge_slo_missed_events:rate2m[30m])
+          / (sum_over_time(model:kvgauge_slo_events:rate2m[30m]) > 0)
+      - record: model:kvgauge_slo_burn:ratio_rate1h
+        expr: |
+          10 * sum_over_time(model:kvgauge_slo_missed_events:rate2m[1h])
+          / (sum_over_time(model:kvgauge_slo_events:rate2m[1h]) > 0)
+      - record: model:kvgauge_slo_burn:ratio_rate6h
+        expr: |
+          10 * sum_over_time(model:kvgauge_slo_missed_events:rate2m[6h])
+          / (sum_over_time(model:kvgauge_slo_events:rate2m[6h]) > 0)
