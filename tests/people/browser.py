@@ -1,4 +1,4 @@
-"""The status page of a recording, served by the real routes and opened in a real Chromium."""
+"""The status page of recorded engines, served by the real routes and opened in a real Chromium."""
 
 import asyncio
 import threading
@@ -7,12 +7,46 @@ from contextlib import contextmanager
 from playwright.sync_api import sync_playwright
 
 from kvgauge.outputs.routes import Routes
-from kvgauge.pipeline import Monitor
 from kvgauge.settings import Settings
 from kvgauge.sidecar import listening
-from kvgauge.sources.recording import read_recording
-from tests.support.pages import RECORDINGS
 from tests.support.places import program
+
+
+class Shown:
+    """In place of a monitor: the status page reads only its assessment."""
+
+    def __init__(self, assessment):
+        self.assessment = assessment
+
+
+class Site:
+    """A kvgauge whose clock stands at the last assessment that it was given, until a test moves it."""
+
+    def __init__(self, *runs):
+        self.now, self.url, self._servers = 0, None, {}
+        self.routes = Routes(self._servers.values(), clock=lambda: self.now)
+        self.add(sorted((assessment for run in runs for assessment in run), key=lambda one: one.t))
+
+    def add(self, assessments):
+        for assessment in assessments:
+            self._servers[assessment.target], self.now = Shown(assessment), assessment.time
+            self.routes.changed(assessment)
+
+    def remove(self, target):
+        self.routes.forget(self._servers.pop(target).assessment)
+
+    def __enter__(self):
+        self._loop, self._server = asyncio.new_event_loop(), listening(self.routes, Settings(listen="127.0.0.1:0"))
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+        self.url = asyncio.run_coroutine_threadsafe(self._server.__aenter__(), self._loop).result()
+        return self
+
+    def __exit__(self, *_):
+        asyncio.run_coroutine_threadsafe(self._server.__aexit__(None, None, None), self._loop).result()
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
 
 
 @contextmanager
@@ -20,25 +54,3 @@ def chromium():
     path = program("chromium")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path)
-
-
-@contextmanager
-def paused_at(name, seconds, target="127.0.0.1:8000"):
-    """The URL of a sidecar that has read a recording up to this moment."""
-    settings = Settings(listen="127.0.0.1:0")
-    monitor = Monitor(target, settings)
-    routes = Routes([monitor])
-    for scrape in read_recording(RECORDINGS / name / "scrapes.jsonl.gz"):
-        if scrape.t <= seconds:
-            routes.changed(monitor.observe(scrape))
-
-    loop, server = asyncio.new_event_loop(), listening(routes, settings)
-    thread = threading.Thread(target=loop.run_forever, daemon=True)
-    thread.start()
-    try:
-        yield asyncio.run_coroutine_threadsafe(server.__aenter__(), loop).result()
-    finally:
-        asyncio.run_coroutine_threadsafe(server.__aexit__(None, None, None), loop).result()
-        loop.call_soon_threadsafe(loop.stop)
-        thread.join()
-        loop.close()

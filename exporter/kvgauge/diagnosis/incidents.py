@@ -68,8 +68,7 @@ class IncidentLog:
             if kind not in present and trouble.end is None:
                 trouble.end = t
             if trouble.end is not None and t - trouble.end > _SAME_INCIDENT:
-                for incident in self._incidents([self._open.pop(kind)]):
-                    self._on_close(incident)
+                self._close(kind)
         for kind, moment in present.items():
             if kind not in self._open:
                 self._open[kind] = self._begin(kind, t, assessment.time)
@@ -81,6 +80,20 @@ class IncidentLog:
     def open_incidents(self) -> list[Incident]:
         """Those that go on, or ended so lately that they may return."""
         return self._incidents(self._open.values())
+
+    def latest_alarm(self) -> float | None:
+        """The Unix time at which the latest open incident began. Warnings do not count."""
+        return max((one.began or 0 for one in self._open.values() if one.kind in INCIDENT_KINDS), default=None)
+
+    def close(self) -> None:
+        """The server has gone, and its trouble with it."""
+        for kind, trouble in list(self._open.items()):
+            trouble.end = trouble.start + trouble.seconds
+            self._close(kind)
+
+    def _close(self, kind: Kind) -> None:
+        for incident in self._incidents([self._open.pop(kind)]):
+            self._on_close(incident)
 
     def _begin(self, kind: Kind, t: float, time: float | None) -> Trouble:
         queue = self._open.get("saturated")

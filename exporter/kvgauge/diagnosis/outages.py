@@ -24,6 +24,14 @@ def outage_finding(assessment: Assessment) -> Finding:
     return finding(state, f"Down{since}: {problem}.", evidence, step)
 
 
+def overdue_finding(assessment: Assessment, last: Finding) -> Finding:
+    """For the seconds between a hang and the poll that gives up on it."""
+    since = "" if assessment.last_success is None else f" since {clock_time(assessment.last_success)}"
+    verdict = f"No new reading{since}: the engine's /metrics is slow or hangs."
+    step = "Overload can slow /metrics. If no reading comes, send the engine one test request and look at its log."
+    return finding("overdue", verdict, [f"The last reading said: {last.verdict}", *last.evidence], step)
+
+
 def _last_answer(assessment: Assessment) -> tuple[str, list[str]]:
     """A phrase for the verdict, and the evidence. Both are empty if the engine never answered."""
     last = assessment.last_success

@@ -20,6 +20,7 @@ SEVERITIES: dict[str, Severity] = {
     "blocks_leaked": "warning",
     "clients_give_up": "warning",
     "load_balanced": "warning",
+    "overdue": "warning",
     "busy": "warning",
     "held": "warning",
     "draining": "warning",
@@ -28,6 +29,7 @@ SEVERITIES: dict[str, Severity] = {
     "stalled": "critical",
 }
 URGENCY = {state: place for place, state in enumerate(SEVERITIES)}
+_SPOKEN = {"held": "held by decode worker", "slo_out_of_reach": "SLO out of reach", "overdue": "no new reading"}
 
 _NEAR_LIMIT = 0.85
 _LONGER_THAN_A_LULL = 20.0  # seconds; arrivals dip for a few even in a lasting overload
@@ -84,8 +86,8 @@ def warning_states(rank: Rank) -> Iterator[str]:
 
 def short_state(state: str, cause: str | None) -> str:
     """For a table, such as `saturated (kv)`."""
-    words = {"held": "held by decode worker", "slo_out_of_reach": "SLO out of reach"}.get(state, state)
-    return words.replace("_", " ") + (f" ({cause})" if cause and state in ("saturated", "draining") else "")
+    words = _SPOKEN.get(state) or state.replace("_", " ")
+    return words + (f" ({cause})" if cause and state in ("saturated", "draining") else "")
 
 
 def demand(rank: Rank) -> float | None:

@@ -1,7 +1,7 @@
 """The sidecar's HTTP routes. Each answers from the last assessment, and none waits for an engine."""
 
 import asyncio
-from collections import defaultdict
+import time
 from collections.abc import Callable, Hashable, Iterable
 from functools import lru_cache
 
@@ -11,35 +11,36 @@ from prometheus_client.exposition import choose_encoder
 from kvgauge.assessment import Assessment
 from kvgauge.errors import PageError
 from kvgauge.outputs.exposition import OPENMETRICS, TEXT, Exposition, Format
-from kvgauge.outputs.status.trends import Trend
+from kvgauge.outputs.status.board import Board
 from kvgauge.pipeline import Monitor
 
 
 class Routes:
-    def __init__(self, monitors: Iterable[Monitor]) -> None:
+    def __init__(self, monitors: Iterable[Monitor], clock: Callable[[], float] = time.time) -> None:
         """`monitors` is read again for each request, so servers may come and go."""
         self._monitors = monitors
         self._exposition = Exposition()
         self._rendered: dict[Hashable, bytes] = {}
         self._repairs: dict[str, asyncio.Future[bytes | str]] = {}
-        self._trends: dict[str, Trend] = defaultdict(Trend)
-        self._source_problem: str | None = None
+        self._board = Board(clock)
+        self._status_key: Hashable = None
 
     def changed(self, assessment: Assessment) -> None:
         """A poll has ended. Pages are rendered again when they are next asked for, not before."""
         self._rendered.clear()
         self._repairs.pop(assessment.target, None)
-        self._trends[assessment.target].add(assessment)
+        self._board.add(assessment)
 
     def forget(self, assessment: Assessment) -> None:
         """The server has left the fleet."""
         self._rendered.clear()
         self._repairs.pop(assessment.target, None)
-        self._trends.pop(assessment.target, None)
+        self._board.forget(assessment)
 
     def source_problem(self, problem: str | None) -> None:
         """Why no server can be read, such as a Prometheus that does not answer. None once they can."""
-        self._source_problem = problem
+        self._rendered.clear()
+        self._board.from_prometheus, self._board.source_problem = True, problem
 
     def application(self) -> web.Application:
         application = web.Application()
@@ -54,7 +55,11 @@ class Routes:
     async def _status(self, request: web.Request) -> web.Response:
         from kvgauge.outputs.status.page import HEADERS, status_page  # most sidecars are never looked at
 
-        page = self._kept("status", lambda: status_page(self._assessments(), self._trends))
+        key = request.query_string, int(self._board.clock())  # the page shows the reading's age
+        if key != self._status_key:
+            self._status_key = key
+            self._rendered.pop("status", None)
+        page = self._kept("status", lambda: status_page(self._board, self._assessments(), request.query))
         return web.Response(body=page, headers=HEADERS)
 
     async def _metrics(self, request: web.Request) -> web.Response:
@@ -97,7 +102,7 @@ class Routes:
 
     def _kept(self, key: Hashable, render: Callable[[], str]) -> bytes:
         if key not in self._rendered:
-            self._rendered[key] = render().encode()
+            self._rendered[key] = render().encode(errors="replace")
         return self._rendered[key]
 
 

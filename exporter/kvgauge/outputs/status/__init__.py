@@ -1,1 +1,1 @@
-"""The status page. Only `trends` is loaded until someone asks for it."""
+"""The status page. Only `board` and `trends` are loaded until someone opens it."""

@@ -1,31 +1,37 @@
-"""The status page: one document that asks for nothing but itself."""
+"""The status page: one document that makes no request but for itself."""
 
 import base64
 import hashlib
+import re
 from collections.abc import Mapping, Sequence
 from importlib.resources import files
 
-from jinja2 import Environment, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from kvgauge import __version__
 from kvgauge.assessment import Assessment
-from kvgauge.diagnosis.engine import diagnose
-from kvgauge.diagnosis.words import number
-from kvgauge.outputs.status.plots import plots
-from kvgauge.outputs.status.trends import Trend
+from kvgauge.diagnosis import words
+from kvgauge.outputs.status import tables
+from kvgauge.outputs.status.board import Board
+from kvgauge.outputs.status.views import view
 
-NAMES = {"load": "Load", "raw_usage": "Raw KV gauge", "headroom": "Headroom", "hit_rate": "Hit rate"}
-_HTML, _STYLE, _SCRIPT = (
-    files(__package__).joinpath(name).read_text("utf-8") for name in ("page.html", "page.css", "refresh.js")
-)
-_TEMPLATE = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True).from_string(
-    _HTML, globals={"style": _STYLE, "script": _SCRIPT, "version": __version__, "number": number, "names": NAMES}
-)
+_STYLE, _SCRIPT = (files(__package__).joinpath(name).read_text("utf-8") for name in ("page.css", "refresh.js"))
 
 
 def _allowed(source: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
 
+
+_TEMPLATES = Environment(
+    loader=PackageLoader(__package__),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_TEMPLATES.globals.update(style=_STYLE, script=_SCRIPT, version=__version__, words=words, tables=tables)
+_TEMPLATES.filters["split_at_flags"] = re.compile(r"(?<![\w-])(--[a-z][a-z-]{1,40})").split
 
 HEADERS = {
     "Content-Type": "text/html; charset=utf-8",
@@ -35,5 +41,6 @@ HEADERS = {
 }
 
 
-def status_page(assessments: Sequence[Assessment], trends: Mapping[str, Trend]) -> str:
-    return _TEMPLATE.render(engines=[(diagnose(one), plots(trends[one.target].points())) for one in assessments])
+def status_page(board: Board, assessments: Sequence[Assessment], query: Mapping[str, str]) -> str:
+    template, title, values = view(board, assessments, query)
+    return _TEMPLATES.get_template(template).render(values, title=title, now=board.clock())

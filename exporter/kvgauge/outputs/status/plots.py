@@ -1,44 +1,88 @@
-"""A trend as SVG paths, in a box of 100 by 100 that the page stretches."""
+"""A rank's trend as SVG geometry. Every position is a percentage of the plot, which the page stretches."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
-from kvgauge.diagnosis.findings import Signals
-from kvgauge.diagnosis.words import duration
-from kvgauge.outputs.status.trends import SECONDS, Point
+from kvgauge.diagnosis.words import clock_time
+from kvgauge.outputs.status.trends import BANDS, Point
 
-_HIGHEST_LOAD = 5  # one spike must not flatten the rest
+_TICK_SECONDS = (20, 30, 60, 120, 300, 600, 900, 1200)
+_MOST_TICKS = 3.5
+_ROUND_TOPS = (1, 2, 3, 4, 6, 8, 10)  # each has a round half
+_OUTLIER = 10  # times the limit and the present value; one spike must not flatten the rest
+_WIDE_BAND = 22  # room for its name
+
+
+class Mark(NamedTuple):
+    at: float
+    label: str
+
+
+class Band(NamedTuple):
+    left: float
+    width: float
+    name: str
+    label: str  # empty where it would not fit
+
+
+class Limit(NamedTuple):
+    value: float
+    label: str
 
 
 class Plot(NamedTuple):
     line: str
-    trouble: str
-    top: str  # the label of the upper edge
-    limit: float | None  # the height of 1x, on the plot of load
-    span: str
+    y_ticks: Sequence[Mark]
+    limit: Mark | None
 
 
-def plots(points: Sequence[Point]) -> dict[str, Plot]:
-    """By the names of the headline signals."""
-    now = points[-1].t if points else 0
-    span = min(max(math.ceil((now - points[0].t) / 60) * 60 if points else 0, 60), SECONDS)
-    xs = [100 * (1 - (now - point.t) / span) for point in points]
-    trouble = "".join(
-        f"M{left:.1f} 0H{right:.1f}V100H{left:.1f}Z"
-        for (left, right), point in zip(pairwise(xs), points[1:], strict=True)
-        if point.trouble
-    )
+class Timeline:
+    """The time axis that a rank's plots share. `offset` turns a point's `t` into Unix time."""
 
-    def plot(name: str) -> Plot:
-        values = [getattr(point, name) for point in points]
-        if name != "load":
-            return Plot(_line(xs, values, 1), trouble, "100%", None, duration(span))
-        top = min(math.ceil(max([2, *(value for value in values if math.isfinite(value))])), _HIGHEST_LOAD)
-        return Plot(_line(xs, values, top), trouble, f"{top}x", 100 * (1 - 1 / top), duration(span))
+    def __init__(self, points: Sequence[Point], offset: float) -> None:
+        self._points = points
+        end = points[-1].t if points else 0
+        span = max(math.ceil((end - points[0].t) / 60) * 60 if points else 0, 60)
+        self._xs = [100 * (1 - (end - point.t) / span) for point in points]
+        self.ticks = _time_ticks(end + offset, span)
+        self.bands = self._bands()
 
-    return {name: plot(name) for name in Signals._fields}
+    def plot(self, field: str, say: Callable[[float], str], limit: Limit | None, top: float | None = None) -> Plot:
+        values: list[float] = [getattr(point, field) for point in self._points]
+        top = top or _round_top([value for value in values if math.isfinite(value)], limit)
+        ticks = [Mark(100 * (1 - share), say(top * share) if share else "0") for share in (0, 0.5, 1)]
+        mark = Mark(round(100 * (1 - limit.value / top), 1), limit.label) if limit else None
+        return Plot(_line(self._xs, values, top), ticks, mark)
+
+    def _bands(self) -> list[Band]:
+        bands = []
+        for band, run in groupby(zip(pairwise(self._xs), self._points[1:], strict=True), key=lambda pair: pair[1].band):
+            if name := BANDS[int(band)]:
+                steps = [step for step, _ in run]
+                left, width = steps[0][0], steps[-1][1] - steps[0][0]
+                bands.append(Band(round(left, 1), round(width, 1), name, name if width >= _WIDE_BAND else ""))
+        return bands
+
+
+def _time_ticks(end: float, span: float) -> list[Mark]:
+    step = next((step for step in _TICK_SECONDS if span / step <= _MOST_TICKS), _TICK_SECONDS[-1])
+    moments = range(math.ceil((end - span) / step) * step, math.floor(end) + 1, step)
+    digits = len("14:03:20") if step < 60 else len("14:03")
+    return [Mark(round(100 * (1 - (end - moment) / span), 1), clock_time(moment)[:digits]) for moment in moments]
+
+
+def _round_top(values: Sequence[float], limit: Limit | None) -> float:
+    """A round number above the line and the limit, with room for the limit's label."""
+    floor = max(1.4 * limit.value if limit else 0, values[-1] if values else 0)
+    highest = max([floor, *values])
+    if limit:
+        highest = min(highest, _OUTLIER * floor)
+    if highest <= 0:
+        return 1
+    unit = 10.0 ** math.floor(math.log10(highest))
+    return next((top * unit for top in _ROUND_TOPS if top * unit >= highest), highest)
 
 
 def _line(xs: Sequence[float], values: Sequence[float], top: float) -> str:

@@ -7,7 +7,7 @@ from rich.table import Table
 
 from kvgauge.diagnosis.explanations import repair
 from kvgauge.diagnosis.findings import Diagnosis, RankDiagnosis
-from kvgauge.diagnosis.words import duration, number
+from kvgauge.diagnosis.words import duration, number, options
 from kvgauge.outputs.terminal.text import COLOURS, labelled, text
 
 
@@ -16,8 +16,7 @@ def report(diagnosis: Diagnosis, *, explain: bool = False, trails: Table | None 
     headline = diagnosis.headline
     parts: list[RenderableType] = [text(_title(diagnosis), "dim"), ""]
     parts.append(text(headline.verdict, f"bold {COLOURS[headline.severity]}"))
-    if headline.next_step:
-        parts.append(text(headline.next_step))
+    parts += map(text, options(headline.next_step))
     if diagnosis.ranks:
         worst = diagnosis.ranks[0]
         parts += ["", trails or _signals(worst), "", _details(diagnosis, worst, explain, brief=trails is not None)]
@@ -47,6 +46,7 @@ def _signals(rank: RankDiagnosis) -> Table:
 def _details(diagnosis: Diagnosis, rank: RankDiagnosis, explain: bool, *, brief: bool) -> Table:
     cache, quirks = rank.cache, diagnosis.assessment.quirks
     sections = {
+        "Warning": [f"{one.verdict} {one.next_step}" for one in rank.warnings if one.state != rank.headline.state],
         "Evidence": diagnosis.headline.evidence,
         "Cache": [cache.verdict] if brief else [cache.verdict, *cache.evidence, *filter(None, [cache.next_step])],
         "Not known": rank.unknowns,
@@ -67,7 +67,7 @@ def _ranks(ranks: Sequence[RankDiagnosis]) -> Table:
         signals, reading = one.signals, one.rank.reading
         table.add_row(
             text(one.name),
-            text(one.state, COLOURS[one.load.severity]),
+            text(one.state, COLOURS[one.headline.severity]),
             *(signal.shown for signal in (signals.load, signals.headroom, signals.hit_rate)),
             *map(number, (reading.running, reading.waiting)),
         )

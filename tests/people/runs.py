@@ -1,0 +1,38 @@
+"""Recordings as assessments with clock times, replayed once however many tests ask."""
+
+from dataclasses import replace
+from functools import cache
+
+import msgspec
+
+from kvgauge.diagnosis.incidents import Chronicle
+from kvgauge.pipeline import Monitor
+from kvgauge.settings import Settings
+from kvgauge.sources.recording import read_recording
+from tests.support.places import DATA
+
+BEGAN = 1767236400  # 2026-01-01 03:00:00 UTC
+
+
+def path_of(name):
+    places = [DATA / "faults" / f"{name}.jsonl.gz", *DATA.glob(f"*/{name}/scrapes.jsonl.gz")]
+    return next(path for path in places if path.exists())
+
+
+@cache
+def run(source, **settings):
+    """`source` is a recording's name under tests/data, or its path."""
+    monitor = Monitor("127.0.0.1:8000", Settings(**settings))
+    scrapes = read_recording(path_of(source) if isinstance(source, str) else source)
+    return [monitor.observe(msgspec.structs.replace(scrape, time=BEGAN + scrape.t)) for scrape in scrapes]
+
+
+def until(name, seconds, **changes):
+    return [replace(one, **changes) for one in run(name) if one.t <= seconds]
+
+
+def story_of(assessments):
+    chronicle = Chronicle()
+    for assessment in assessments:
+        chronicle.add(assessment)
+    return chronicle.story()
