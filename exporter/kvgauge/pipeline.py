@@ -10,9 +10,9 @@ from kvgauge.assessment import Assessment, Outage
 from kvgauge.balancing import BalancerCheck, is_another_process
 from kvgauge.engines import recognise
 from kvgauge.engines.adapter import Adapter, Quirk
-from kvgauge.engines.events import with_events
 from kvgauge.engines.ranges import checked
 from kvgauge.errors import PageError
+from kvgauge.estimate.slots import SharedLimits
 from kvgauge.outages import BALANCED, LastPage, failure_of
 from kvgauge.page.page import Page
 from kvgauge.page.parser import Parser
@@ -26,8 +26,15 @@ from kvgauge.signals.server import Server
 class Monitor:
     """Follows one engine through its restarts and upgrades."""
 
-    def __init__(self, target: str, settings: Settings, labels: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        target: str,
+        settings: Settings,
+        labels: Mapping[str, str] | None = None,
+        shared: SharedLimits | None = None,
+    ) -> None:
         self.settings = settings
+        self._shared = shared
         self.starts = 0  # how many starts of an engine it has seen
         self._lock = threading.Lock()  # a large page is read, and any page repaired, on another thread
         self._parser = Parser(settings.metric_names)
@@ -89,7 +96,7 @@ class Monitor:
             readings, quirks = self._read(adapter, page)
 
         self._page, self._process_start = page, process_start
-        ranks = self._server.assess(scrape.t + scrape.took, with_events(readings, scrape.events))
+        ranks = self._server.assess(scrape.t + scrape.took, readings)
         self._last.update(scrape.t + scrape.took, kind, ranks)
         self._polls["ok"] += 1
         return self._new_assessment(
@@ -109,7 +116,7 @@ class Monitor:
             self._facts = scrape.facts or Facts()
         self.starts += 1
         self.adapter = kind(self.settings)
-        self._server = Server(self.settings, kind.usual_slots)
+        self._server = Server(self.settings, kind.usual_slots, self._shared)
         return self.adapter
 
     def _read(self, adapter: Adapter, page: Page) -> tuple[list[Reading], set[Quirk]]:

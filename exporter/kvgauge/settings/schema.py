@@ -47,13 +47,20 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     model_objectives: Annotated[dict[str, Objectives], Option(values.objectives_by_model)] = {}
     kv_events: Annotated[
         tuple[str, ...],
-        Option(addresses(values.zmq_address), "tcp://HOST:PORT", "the engine's KV event publisher; with several ranks, the first's"),
+        Option(
+            addresses(values.zmq_address),
+            "tcp://HOST:PORT",
+            "the engine's KV event publisher; with several ranks, the first's",
+        ),
     ] = ()
-    token_file: Annotated[str | None, Option(text, "FILE", "file with the bearer token of the engine, or of Prometheus")] = None
+    token_file: Annotated[
+        str | None, Option(text, "FILE", "file with the bearer token of the engine, or of Prometheus")
+    ] = None
     ca_file: Annotated[str | None, Option(text, "FILE", "PEM file of a private certificate authority")] = None
 
     prometheus_url: Annotated[
-        str | None, Option(values.normal_url, "URL", "read the engines' series from this Prometheus-compatible query API")
+        str | None,
+        Option(values.normal_url, "URL", "read the engines' series from this Prometheus-compatible query API"),
     ] = None
     selector: Annotated[
         str | None, Option(text, "SELECTOR", 'only the servers that match, such as {namespace="inference"}')
