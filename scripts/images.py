@@ -6,7 +6,8 @@ Usage: .venv/bin/python -m scripts.images
 import matplotlib.pyplot as plt
 from matplotlib.ticker import PercentFormatter
 
-from tests.people.browser import chromium, paused_at
+from tests.people.browser import Site, chromium
+from tests.people.runs import until
 from tests.support.pages import client_log, replayed
 from tests.support.places import ROOT
 
@@ -54,9 +55,9 @@ def raw_gauge_misleads():
 
 
 def status_page():
-    with chromium() as browser, paused_at(DROWNING, 58) as url:
+    with chromium() as browser, Site(until(DROWNING, 58)) as site:
         page = browser.new_page(viewport={"width": 1120, "height": 400}, device_scale_factor=1.5)
-        page.goto(url)
+        page.goto(site.url)
         page.screenshot(path=IMAGES / "status-page.png", full_page=True)
 
 

@@ -1,7 +1,8 @@
 """States that no recording reaches, and what is said of the unknown."""
 
+import html
 import json
-import math
+import re
 from dataclasses import replace
 
 import pytest
@@ -13,9 +14,10 @@ from kvgauge.diagnosis.incidents import MOST_INCIDENTS, Chronicle
 from kvgauge.diagnosis.words import clock, duration
 from kvgauge.outputs.document import document
 from kvgauge.outputs.exposition import METRICS
+from kvgauge.outputs.status.board import Board
 from kvgauge.outputs.status.page import status_page
-from kvgauge.outputs.status.plots import plots
-from kvgauge.outputs.status.trends import SECONDS, Trend
+from kvgauge.outputs.status.plots import Limit, Timeline
+from kvgauge.outputs.status.trends import MOST_POINTS, Trend, rank_key
 from kvgauge.outputs.terminal.incidents import incident_report
 from kvgauge.outputs.terminal.report import report
 from kvgauge.outputs.terminal.text import show
@@ -152,13 +154,13 @@ def test_every_page_gets_the_same_verdict_in_every_view(source, capsys):
     assert paths
     for path in paths:
         assessment = assess(*[path.read_text(errors="replace")] * 2)
-        diagnosis, trend = diagnose(assessment), Trend()
-        trend.add(assessment)
+        diagnosis, board = diagnose(assessment), Board()
+        board.add(assessment)
         verdict = json.loads(json.dumps(document(diagnosis, explain=True), allow_nan=False))["verdict"]
         show(report(diagnosis, explain=True))
         printed = " ".join(capsys.readouterr().out.split())
         assert verdict in printed, path.name
-        assert verdict.replace("'", "&#39;") in status_page([assessment], {"test": trend}), path.name
+        assert verdict in html.unescape(re.sub("</?code>", "", status_page(board, [assessment], {}))), path.name
 
 
 @pytest.mark.parametrize(("progress", "state"), [(100, "healthy"), (0, "stalled")])
@@ -194,16 +196,18 @@ def test_a_trend_is_bounded_however_fast_the_polls_come():
     trend = Trend()
     for step in range(20_000):
         trend.add(engine(rank(), t=step / 20))
-    assert SECONDS * 0.9 < len(trend.points()) < SECONDS * 1.2
+    points = trend.points(rank_key(rank()))
+    assert len(points) == MOST_POINTS
+    assert points[-1].t - points[0].t > 250
 
 
 def test_a_plot_breaks_where_nothing_is_known():
     trend = Trend()
     for t in range(5):
         trend.add(Assessment(target="test", t=t, problem="gone") if t == 2 else engine(rank(), t=t))
-    assert math.isnan(trend.points()[2].headroom)
-    drawn = plots(trend.points())
-    assert (drawn["headroom"].line.count("M"), drawn["hit_rate"].line) == (2, "")
+    timeline = Timeline(trend.points(rank_key(rank())), 0)
+    headroom, hit_rate = (timeline.plot(name, str, Limit(1, "")).line for name in ("headroom", "hit_rate"))
+    assert (headroom.count("M"), hit_rate, [band.name for band in timeline.bands]) == (2, "", ["no reading"])
 
 
 def test_times_read_as_people_say_them():

@@ -1,16 +1,22 @@
 """The status page in a real Chromium."""
 
 import re
+import threading
+from dataclasses import replace
 
+import httpx
 import pytest
 from playwright.sync_api import expect
 
-from tests.people.browser import chromium, paused_at
+from kvgauge.diagnosis.words import clock_time, duration
+from tests.people.browser import Site, chromium
 from tests.people.engines import MARKUP, working
-from tests.support.places import free_port
+from tests.people.runs import BEGAN, run, story_of, until
 from tests.support.processes import StandIn, sidecar
 
-PHONE = {"width": 340, "height": 700}
+OVERLOAD, HEALTHY, FULL = (f"vllm-0.36.0-{name}" for name in ("overload-prefill", "healthy-unique", "healthy-high-kv"))
+PHONE = {"width": 390, "height": 700}
+CLOCK_TIME = r"\d\d:\d\d:\d\d UTC"
 expect.set_options(timeout=30_000)
 
 
@@ -20,76 +26,256 @@ def browser():
         yield browser
 
 
-@pytest.fixture(scope="module")
-def overloaded():
-    with paused_at("vllm-0.36.0-overload-prefill", 60) as url:
-        yield url
-
-
 @pytest.fixture
 def page(browser):
+    """Its timers are under the test's control, so that no test waits for a refresh."""
     with browser.new_context() as context:
-        yield context.new_page()
+        page = context.new_page()
+        page.clock.install()
+        yield page
+
+
+def refresh(page):
+    """Lets the page's own timer run until a refresh has ended."""
+    page.evaluate("document.querySelector('main').setAttribute('old', '')")
+    while page.evaluate("document.querySelector('main').hasAttribute('old') && notice.hidden"):
+        page.clock.run_for(200)
 
 
 def overflows(page):
     return page.evaluate("document.documentElement.scrollWidth > innerWidth")
 
 
-def brightness(page, selector, style):
-    colour = page.locator(selector).evaluate(f"node => getComputedStyle(node).{style}")
-    return sum(map(int, re.findall(r"\d+", colour)[:3])) / 765
+def in_first_screen(locator):
+    box = locator.bounding_box()
+    return box["y"] + box["height"] <= locator.page.viewport_size["height"]
 
 
-def test_it_gives_the_verdict_and_plots_and_asks_for_nothing_else(page, overloaded):
+def figure(page, name):
+    return page.locator("figure", has=page.get_by_text(name, exact=True))
+
+
+def plotted_now(page, name):
+    """The value at the right end of a plot's line, read against its top tick."""
+    plot = figure(page, name)
+    height = float(re.search(r" ([\d.]+)h0$", plot.locator(".line").get_attribute("d"))[1])
+    return float(re.match(r"[\d.]+", plot.locator(".y").first.text_content())[0]) * (1 - height / 100)
+
+
+def printed(page, name):
+    return float(re.match(r"[\d.]+", figure(page, name).locator("b").text_content())[0])
+
+
+def four_ranks(seconds):
+    """Rank 2 is overloaded with a nearly empty pool, and rank 10 is healthy with a nearly full one."""
+    runs = {"0": run(HEALTHY), "10": run(FULL), "2": run(OVERLOAD), "1": run(HEALTHY)}
+    for moment in zip(*runs.values(), strict=False):
+        ranks = [one.ranks[0] for one in moment]
+        ranks = [replace(one, reading=replace(one.reading, rank=name)) for name, one in zip(runs, ranks, strict=True)]
+        if moment[0].t <= seconds:
+            yield replace(moment[0], ranks=ranks)
+
+
+def test_it_gives_the_verdict_and_asks_for_nothing_but_itself(page):
     asked, complaints = [], []
     page.on("request", lambda request: asked.append(request.url))
     page.on("console", lambda message: complaints.append(message.text))
     page.on("pageerror", lambda error: complaints.append(error))
-    page.goto(overloaded)
-    expect(page.locator("h2")).to_contain_text("Saturated by prefill")
-    expect(page.locator("figcaption span")).to_have_text(["Load", "Raw KV gauge", "Headroom", "Hit rate"])
-    assert min(page.locator(".line").evaluate_all("lines => lines.map(line => line.getBBox().width)")) > 40
-    assert (set(asked), complaints) == ({f"{overloaded}/"}, [])
+    with Site(until(OVERLOAD, 60)) as site:
+        page.goto(site.url)
+        refresh(page)
+        expect(page.locator("h2")).to_contain_text("Saturated by prefill")
+        assert page.title().startswith("saturated (prefill)")
+        assert (set(asked), complaints) == ({f"{site.url}/"}, [])
+
+
+@pytest.mark.parametrize(("second", "state"), [(OVERLOAD, "saturated"), ("vllm-0.36.0-restart", "down")])
+def test_of_two_engines_the_one_in_trouble_comes_first(page, second, state):
+    page.set_viewport_size(PHONE)
+    with Site(until(HEALTHY, 53), until(second, 53, target="127.0.0.1:8001")) as site:
+        page.goto(site.url)
+        expect(page.locator("#engines .state")).to_contain_text([state, "healthy"])
+        expect(page.locator(".verdict")).to_contain_text(re.compile(f"127.0.0.1:8001.*{state}", re.I | re.S))
+        assert in_first_screen(page.locator("h2"))
+        page.get_by_role("link", name="127.0.0.1:8000").click()
+        expect(page.locator("h2")).to_contain_text("Keeping up")
+        assert page.title().startswith(state)
+
+
+def test_two_minutes_after_an_incident_it_is_listed_as_replay_has_it(page):
+    (incident,) = story_of(run(OVERLOAD)).incidents
+    last, end = run(OVERLOAD)[-1], incident.start + incident.seconds
+    quiet = [replace(last, t=t, time=BEGAN + t, last_success=BEGAN + t) for t in range(int(last.t) + 1, int(end) + 120)]
+    with Site(run(OVERLOAD), quiet) as site:
+        page.goto(site.url)
+        expect(page.locator(".verdict.ok")).to_contain_text("saturated (prefill)")
+        for words in (clock_time(incident.began), "saturated (prefill)", f"wait {duration(incident.longest_wait)}"):
+            expect(page.locator(".incident")).to_contain_text(words)
+        expect(figure(page, "Load").locator(".band-name")).to_have_text("saturated")
+
+
+def test_number_and_plot_come_from_the_same_rank(page):
+    with Site(four_ranks(60)) as site:
+        page.goto(site.url)
+        expect(page.locator(".verdict")).to_contain_text("rank 2")
+        assert 80 < printed(page, "Headroom") == pytest.approx(plotted_now(page, "Headroom"), abs=1)
+        assert 1 < printed(page, "Load") == pytest.approx(plotted_now(page, "Load"), abs=0.06)
+        page.get_by_role("link", name="rank 10").click()
+        expect(page.locator(".verdict")).to_contain_text("rank 10")
+        assert 30 > printed(page, "Headroom") == pytest.approx(plotted_now(page, "Headroom"), abs=1)
+
+
+def test_the_rank_table_is_readable_and_steady_on_a_phone(page):
+    page.set_viewport_size(PHONE)
+    moments, names = list(four_ranks(60)), [f"tiny, rank {rank}" for rank in (0, 1, 2, 10)]
+    with Site(moments[:20]) as site:
+        page.goto(site.url)
+        expect(page.locator("#ranks a")).to_have_text(names)
+        page.get_by_role("link", name="rank 10").focus()
+        page.evaluate("scrollTo(0, 150)")
+        site.add(moments[20:])
+        refresh(page)
+        expect(page.locator("#ranks .state").nth(2)).to_contain_text("saturated")
+        expect(page.locator("#ranks a")).to_have_text(names)
+        expect(page.get_by_role("link", name="rank 10")).to_be_focused()
+        assert page.evaluate("scrollY") >= 150
+        edges = page.locator("#ranks td").evaluate_all("cells => cells.map(cell => cell.getBoundingClientRect().right)")
+        assert max(edges) <= PHONE["width"]
+        assert not overflows(page)
+
+
+def test_every_plot_has_a_zero_ticks_clock_times_and_a_labelled_limit(page):
+    with Site(until("vllm-0.36.0-overload-slots", 60)) as site:
+        page.goto(site.url)
+        assert page.locator("figure > svg").count() >= 5
+        for plot in page.locator("figure > svg").all():
+            expect(plot.locator(".y")).to_have_text([re.compile(r"\d"), re.compile(r"\d"), "0"])
+            expect(plot.locator(".x")).to_contain_text(["03:00:20", "03:00:40"])
+            expect(plot.locator(".limit-name")).to_have_text(re.compile("[a-z]{4}"))
+
+
+def test_while_a_queue_drains_the_figures_agree_with_the_words(page):
+    with Site(until(OVERLOAD, 90)) as site:
+        page.goto(site.url)
+        load = printed(page, "Load")
+        expect(page.locator("h2")).to_contain_text(f"demand is down to {load:.2f}x capacity")
+        assert 1 > load == pytest.approx(plotted_now(page, "Load"), abs=0.02)
+
+
+def test_the_potential_hit_rate_is_beside_the_real_one(page):
+    *earlier, last = until(HEALTHY, 60)
+    cache = replace(last.ranks[0].cache, potential_hit_ratios={2: 0.5, 4: 0.73, float("inf"): 0.8})
+    with Site(earlier, [replace(last, ranks=[replace(last.ranks[0], cache=cache)])]) as site:
+        page.goto(site.url)
+        expect(figure(page, "Hit rate")).to_contain_text("50% with 2x the pool, 73% with 4x the pool")
+        expect(figure(page, "Hit rate").locator(".limit-name")).to_have_text("unlimited cache, 80%")
+
+
+def test_a_fleet_shows_models_first_and_then_one_pod(page):
+    def pod(name, namespace, number):
+        labels = {"namespace": namespace, "pod": f"vllm-{number}"}
+        return until(name, 60, target=f"{namespace}:{number}", labels=labels)[::15]
+
+    pods = [pod(HEALTHY, "batch", number) for number in range(200)]
+    pods += [pod(OVERLOAD if number < 30 else HEALTHY, "chat", number) for number in range(100)]
+    with Site(*pods) as site:
+        site.routes.source_problem(None)
+        page.goto(site.url)
+        expect(page.locator("h2")).to_have_text("tiny in chat: saturated (prefill) on 30 of 100 pods.")
+        expect(page.locator("#models tbody tr")).to_contain_text(["chat", "batch"])
+        assert (page.locator("#pods tbody tr").count(), page.locator("figure").count()) == (10, 0)
+        page.locator("#models a").first.click()
+        expect(page.locator("#pods tbody tr")).to_have_count(100)
+        page.get_by_role("link", name="chat/vllm-7", exact=True).click()
+        expect(page.locator(".verdict")).to_contain_text(re.compile("in pod chat/vllm-7.*Saturated by prefill", re.S))
+
+        site.remove("chat:7")
+        refresh(page)
+        expect(page.locator("main")).to_contain_text("no longer in the fleet")
+        site.routes.source_problem("Prometheus at prometheus:9090 does not answer")
+        refresh(page)
+        expect(page.locator("h2")).to_contain_text("prometheus:9090 does not answer")
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
-def test_it_follows_the_colour_scheme_and_fits_a_phone(page, overloaded, scheme):
+def test_it_follows_the_colour_scheme(page, scheme):
+    def brightness(style):
+        colour = page.locator("body").evaluate(f"node => getComputedStyle(node).{style}")
+        return sum(map(int, re.findall(r"\d+", colour)[:3])) / 765
+
     page.emulate_media(color_scheme=scheme)
-    page.set_viewport_size(PHONE)
-    page.goto(overloaded)
-    page.click("summary")
-    paper, ink = brightness(page, "body", "backgroundColor"), brightness(page, "body", "color")
-    assert (paper - ink if scheme == "light" else ink - paper) > 0.7
-    assert not overflows(page)
+    with Site(until(OVERLOAD, 5)) as site:
+        page.goto(site.url)
+        assert (brightness("backgroundColor") - brightness("color")) * (1 if scheme == "light" else -1) > 0.7
+
+
+def test_a_paused_page_says_so(page):
+    with Site(until(OVERLOAD, 20)) as site:
+        page.goto(site.url)
+        page.get_by_role("button", name="Pause").click()
+        site.add(until(OVERLOAD, 60)[21:])
+        page.clock.run_for(5000)
+        expect(page.get_by_role("alert")).to_contain_text("Paused at 03:00:")
+        expect(page.locator("h2")).to_contain_text("Keeping up")
+        page.get_by_role("button", name="Resume").click()
+        expect(page.locator("h2")).to_contain_text("Saturated")
 
 
 def test_markup_in_a_model_name_stays_text(browser):
     name = MARKUP + "w" * 200
+    ranks = [replace(rank, reading=replace(rank.reading, model=name)) for rank in list(four_ranks(60))[-1].ranks]
     with (
-        StandIn({"/metrics": working(name, ranks="01")}) as engine,
-        sidecar("--engine-url", engine.url) as running,
+        Site([replace(run(HEALTHY)[60], ranks=ranks, labels={"pod": name})]) as site,
         browser.new_context(viewport=PHONE, bypass_csp=True) as context,  # the escaping must hold by itself
     ):
-        running.when(lambda metrics: metrics("engine_up"))
         page = context.new_page()
-        page.goto(running.url)
-        expect(page.locator(".verdict")).to_contain_text(name)
-        expect(page.locator("td bdi")).to_contain_text([name, name])
-        assert (page.evaluate("window.hacked"), page.locator("main img, main script").count()) == (None, 0)
-        assert not overflows(page)
+        for view in ("server", "fleet"):
+            page.goto(site.url)
+            expect(page.locator(".verdict")).to_contain_text(name)
+            assert (page.evaluate("window.hacked"), page.locator("main img, main script").count()) == (None, 0)
+            assert not overflows(page), view
+            site.routes.source_problem(None)
 
 
-def test_it_refreshes_itself_and_says_when_it_cannot(page):
-    port = free_port()
-    with sidecar("--engine-url", f"127.0.0.1:{port}", "--poll-interval", "0.1") as running:
-        page.goto(running.url)
-        expect(page.locator("h2")).to_contain_text("No reading")
-        with StandIn({"/metrics": working()}, port=port):
-            expect(page.locator("h2")).to_contain_text("Keeping up")
-            page.click("summary")
-            page.locator("main").evaluate("node => node.id = 'old'")
-            expect(page.locator("#old")).to_have_count(0)
-            expect(page.get_by_text("vllm:num_requests_running")).to_be_visible()
-            expect(page.locator("#stale")).to_be_hidden()
-    expect(page.locator("#stale")).to_be_visible()
+def test_a_real_sidecar_from_a_healthy_engine_to_a_hung_one_to_its_own_end(page):
+    answering, answer = threading.Event(), working()
+    answering.set()
+    with (
+        StandIn({"/metrics": working()}) as first,
+        StandIn({"/metrics": lambda request: answering.wait(60) and answer(request)}) as second,
+        sidecar("--engine-url", first.url, "--engine-url", second.url, "--poll-interval", "0.1") as running,
+    ):
+        running.when(lambda metrics: sum(one.value > 2 for one in metrics.all("polls_total", outcome="ok")) == 2)
+        page.goto(f"{running.url}/?server=127.0.0.1:{second.port}")
+        expect(page.locator("h2")).to_contain_text("Keeping up")
+        link = page.get_by_role("link", name="own /metrics").evaluate("link => link.href")
+        assert "vllm:num_requests_running" in httpx.get(link, trust_env=False).text
+
+        page.click("summary")
+        page.locator("h2").select_text()
+        refresh(page)
+        assert "Keeping up" in page.evaluate("getSelection().toString()")
+        expect(page.get_by_text("vllm:num_requests_running")).to_be_visible()
+
+        answering.clear()
+        expect(page.locator("h2")).to_contain_text(re.compile(f"since.* {CLOCK_TIME}"))
+        expect(page.locator("#age")).to_contain_text(re.compile(r"\d+ s ago"))
+        expect(page.locator(".step")).to_contain_text(re.compile("log|test request"))
+        assert "healthy" not in page.title()
+        answering.set()
+    refresh(page)
+    expect(page.get_by_role("alert")).to_contain_text(
+        re.compile(rf"since {CLOCK_TIME}.* \d+ s old.*Check that kvgauge")
+    )
+    assert page.title().startswith("no answer")
+
+
+def test_a_selected_verdict_does_not_hide_that_the_engine_stopped(page):
+    moments = until("vllm-0.36.0-restart", 53)
+    with Site([one for one in moments if one.up]) as site:
+        page.goto(site.url)
+        page.locator(".ok h2").select_text()
+        site.add([one for one in moments if not one.up])
+        refresh(page)
+        expect(page.locator(".critical h2")).to_contain_text(re.compile(f"Down since .*{CLOCK_TIME}"))
+        assert page.title().startswith("down")

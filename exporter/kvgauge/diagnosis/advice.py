@@ -15,14 +15,15 @@ _WORTHWHILE_HITS = 0.05  # a larger cache that adds less to the hit rate is no h
 _ROOM_FOR_MORE = 1.5  # a pool that holds fewer times the slots would be the next limit at once
 
 
-def advise(rank: Rank, cache: Finding, flags: Flags, *, with_forecasts: bool = True) -> tuple[str, list[Remedy]]:
+def advise(rank: Rank, cache: Finding, flags: Flags) -> tuple[str, list[Remedy]]:
     """The advice in words, and those of its options that have numbers."""
     cause, model = rank.saturation.cause or rank.workload.limit, rank.workload.model
-    load = rank.saturation.ratio if with_forecasts and demand(rank) is not None else None
+    load = rank.saturation.ratio if demand(rank) is not None else None
     # The model knows nothing of adapters, so its forecasts would not hold while they are the limit.
     if load and model and cause != "adapters":
         remedies = _foretold(rank, model, load, cause, flags)
-        first = None if len(remedies) > 1 else _without_forecast(rank, cause, cache, flags, tried_batch=True)
+        tried = model.limit == cause
+        first = None if len(remedies) > 1 else _without_forecast(rank, cause, cache, flags, tried_batch=tried)
     else:
         remedies = [_more_replicas(load)] if load and cause != "adapters" else []
         first = _without_forecast(rank, cause, cache, flags, tried_batch=False)
@@ -49,10 +50,10 @@ def _lifts(change: Change, cause: Cause | None) -> bool:
 def _remedy(change: Change, rank: Rank, load: float, itl: float, flags: Flags) -> Remedy:
     forecast, effects = change.forecast, []
     if change.hit_ratio:
-        effects.append(f"hit rate {percent(rank.cache.hit_ratio)} to {percent(change.hit_ratio)}")
-    effects.append(f"load {times(load)} to {_ranged(forecast.load, times)}{' on each' if change.replicas else ''}")
+        effects.append(f"hit rate from {percent(rank.cache.hit_ratio)} to {percent(change.hit_ratio)}")
+    effects.append(f"load from {times(load)} to {_ranged(forecast.load, times)}{' on each' if change.replicas else ''}")
     if (rank.workload.output_tokens or 0) > 1:
-        effects.append(f"ITL {duration(itl)} to {_ranged(forecast.token_gap, duration)}")
+        effects.append(f"ITL from {duration(itl)} to {_ranged(forecast.token_gap, duration)}")
     if rank.latency.objectives.ttft and forecast.load.high < 1:
         effects.append(f"TTFT {_ranged(forecast.first_token, duration)} at p90")
     return Remedy(
@@ -81,7 +82,7 @@ def _action(change: Change, rank: Rank, flags: Flags) -> str:
 def _more_replicas(load: float) -> Remedy:
     replicas = replicas_needed(load)
     after = load / replicas
-    text = f"{_run_replicas(replicas)}: load {times(load)} to {times(after)} on each."
+    text = f"{_run_replicas(replicas)}: load from {times(load)} to {times(after)} on each."
     return Remedy(text, after, (after, after), replicas=replicas)
 
 
@@ -112,9 +113,9 @@ def _without_forecast(
 def _what_else(rank: Rank, cause: Cause | None, flags: Flags) -> str | None:
     """Why only replicas are advised. "Will not help" takes the evidence of KV events."""
     if cause == "slots":
-        return f"Raising {flags.slots or 'the limit on running requests'} would not be enough, by kvgauge's model."
+        return f"A higher {flags.slots or 'limit on running requests'} would not be enough: compute is the next limit."
     if cause == "kv":
-        return "A larger KV pool would not be enough, by kvgauge's model."
+        return "A larger KV pool would not be enough: compute is the next limit."
     if cause != "prefill":
         return None
     hits, potential = rank.cache.hit_ratio, rank.cache.potential_hit_ratios
@@ -137,9 +138,12 @@ def _raise_slots(rank: Rank, flags: Flags) -> str:
 
 
 def _raise_adapters(rank: Rank, flags: Flags) -> str:
-    now = f" from {number(rank.reading.adapter_slots)}" if rank.reading.adapter_slots else ""
+    slots, wanted = rank.reading.adapter_slots, rank.reading.adapters
     flag = flags.adapters or "the limit on LoRA adapters in a batch"
-    return f"Raise {flag}{now} to the number of adapters in use. Or route each adapter to its own replicas."
+    routing = "Or route each adapter to its own replicas."
+    if slots and wanted and wanted > slots:
+        return f"Raise {flag} from {number(slots)} to {number(wanted)}, so that all adapters in use fit. {routing}"
+    return f"If it serves LoRA adapters, raise {flag} to the number in use. {routing}"
 
 
 def _pool_flags(flags: Flags, *, doubles: bool, as_cache: bool = False) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from kvgauge.diagnosis.states import demand
 from kvgauge.diagnosis.words import count, duration, number, percent, times
 from kvgauge.rank import Rank
-from kvgauge.reading import DECODE_WORKER
+from kvgauge.reading import DECODE_WORKER, Reading
 
 _SOON = 60.0
 _SLOT_SOURCES = {
@@ -97,10 +97,18 @@ def _of_cause(rank: Rank) -> Iterator[str]:
     if cause == "kv" and workload.requests_in_pool:
         yield f"The pool holds about {count(workload.requests_in_pool, 'such request')} at once."
     if cause == "adapters":
-        limit = f"; a batch takes {count(reading.adapter_slots, 'adapter')}" if reading.adapter_slots else ""
-        yield f"Waiting for their LoRA adapter to get a slot: {count(reading.waiting_for_adapters, 'request')}{limit}."
+        yield _of_adapters(reading)
     if (rank.cache.recompute_ratio or 0) >= 0.005:
         yield f"About {percent(rank.cache.recompute_ratio)} of the work is done twice, after preemptions."
+
+
+def _of_adapters(reading: Reading) -> str:
+    if reading.adapters and reading.adapter_slots:
+        return f"Requests ask for {count(reading.adapters, 'adapter')}; a batch holds {number(reading.adapter_slots)}."
+    return (
+        "The scheduler passes over some requests and runs newer ones, as it does when their LoRA adapter has no slot. "
+        "With no adapters in use, look for structured-output grammars that are slow to compile."
+    )
 
 
 def _capacity_is_set_by_slo(rank: Rank) -> bool:

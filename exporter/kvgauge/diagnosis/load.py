@@ -7,7 +7,7 @@ from kvgauge.diagnosis.evidence import evidence, giving_up, share_of_arrivals
 from kvgauge.diagnosis.findings import Finding
 from kvgauge.diagnosis.stalls import stall_finding
 from kvgauge.diagnosis.states import decode_is_slow, demand, finding, load_state
-from kvgauge.diagnosis.words import count, duration, joined, listed, number, percent, times
+from kvgauge.diagnosis.words import count, duration, listed, number, percent, times
 from kvgauge.engines.adapter import Flags
 from kvgauge.rank import Cause, Rank
 from kvgauge.reading import DECODE_WORKER
@@ -38,7 +38,7 @@ def load_finding(rank: Rank, cache: Finding, flags: Flags) -> Finding:
         case "held":
             return _held(rank, flags)
         case "draining":
-            return _draining(rank, cache, flags)
+            return _draining(rank)
         case "saturated":
             return _saturated(rank, cache, flags)
         case "near_limit":
@@ -77,7 +77,7 @@ def _saturated(rank: Rank, cache: Finding, flags: Flags) -> Finding:
     return finding("saturated", verdict, evidence(rank), step, remedies)
 
 
-def _draining(rank: Rank, cache: Finding, flags: Flags) -> Finding:
+def _draining(rank: Rank) -> Finding:
     queue = _queue(rank) if rank.reading.waiting else "the queue is gone"
     if rank.saturation.cause == "stall":
         step = "Look in the engine's log for the cause of the stall."
@@ -85,7 +85,7 @@ def _draining(rank: Rank, cache: Finding, flags: Flags) -> Finding:
             step += " Arrivals now exceed capacity as well; if that lasts, add a replica."
         return finding("draining", f"Working off the backlog of a stall: {queue}.", evidence(rank), step)
     verdict = f"Recovering from saturation{_by_cause(rank)}: demand is down to {times(demand(rank))} capacity"
-    step = joined("It should clear. If it returns:", advise(rank, cache, flags, with_forecasts=False)[0])
+    step = "It should clear by itself. If such peaks return, add a replica."
     return finding("draining", f"{verdict}, and {queue}.", evidence(rank), step)
 
 
@@ -100,7 +100,8 @@ def _near_limit(rank: Rank, cache: Finding, flags: Flags) -> Finding:
 
 def _by_cause(rank: Rank) -> str:
     cause = CAUSES.get(rank.saturation.cause)
-    return f"{' by' if rank.watched else ', most likely by'} {cause}" if cause else ""
+    inferred = not rank.watched or (rank.saturation.cause == "adapters" and not rank.reading.adapter_slots)
+    return f"{', most likely by' if inferred else ' by'} {cause}" if cause else ""
 
 
 def _at_load(rank: Rank, flags: Flags) -> str:

@@ -122,7 +122,8 @@ def _fleet_headline(models: Sequence[ModelSummary], source_problem: str | None) 
         steps.insert(0, f"It needs {count(worst.needed or 0, 'replica')} and has {worst.replicas}.")
     if others := sum(model.severity in ("warning", "critical") for model in models[1:]):
         steps.append(f"Also in trouble: {count(others, 'other model')}.")
-    verdict = f"{tables.model_title(worst)}: {short_state(worst.state, worst.cause)} {where}."
+    place = f" in {worst.namespace}" if worst.namespace else ""
+    verdict = f"{tables.model_title(worst)}{place}: {short_state(worst.state, worst.cause)} {where}."
     return finding(worst.state, verdict, step=" ".join(steps))
 
 
