@@ -13,47 +13,76 @@ ZONES = Scale("percentunit", 0, top=1, colours={0: "orange", 0.3: "yellow", 0.7:
 CONDITION = Scale("none", words={0: ("warm", NEUTRAL), 1: ("warming", "blue"), 2: ("eviction storm", "orange")})
 FIRST_TOKEN = f"model_engine:kvgauge_time_to_first_token_seconds:p95{{{MODELS}}}"
 
-# The five signals and their score: title, expression, how to read it.
+# Each is a graph, and a column of the table: title, scale, query, how to read it.
 SIGNALS = (
     (
         "Utilisation",
+        SHARE,
         f"1 - {of_models('headroom:ratio')}",
         "Share of the KV pools that running requests hold. High is healthy as long as nothing waits.",
     ),
     (
-        "Hit rate",
-        of_models("prefix_hit:ratio_rate2m"),
-        "Share of prompt tokens served from any cache tier. Compare a model with its own past.",
+        "Prefix lifetime",
+        SECONDS,
+        of_models("prefix_cache_retention_seconds:min"),
+        "How long an unused prefix stays cached, on the replica where that is shortest. A conversation that returns "
+        "later than this is computed again. No data while nothing is evicted.",
     ),
     (
-        "Evictions",
+        "Lost to eviction",
+        SHARE,
         of_models("eviction:ratio"),
-        "Share of the pools evicted per window, a minute by default. It matters when the hit rate falls with it.",
+        "Share of prompt tokens that were computed again because their prefix had been evicted. Measured with "
+        "--kv-events. Without, it is an estimate, and has no data where a low hit rate could have either cause.",
     ),
     (
         "Throughput",
+        SHARE,
         of_models("throughput:ratio"),
         "Work done over the work that could have been done. A model that keeps up scores 100% at any load.",
     ),
     (
         "Recomputed",
+        SHARE,
         of_models("recompute:ratio"),
         "Share of computed tokens that were computed again after a preemption. Above zero, a pool ran out.",
     ),
     (
         "Efficiency",
+        SHARE,
         of_models("cache_efficiency:ratio"),
-        "Hit rate x (1 - evictions) x throughput. A healthy model scores 0 if its prompts share no prefix, or if its "
-        "pools turn over within the window.",
+        "Share of the possible reuse that the cache served, times throughput. A healthy model scores 100%, however "
+        "busy. No data if its prompts share almost nothing.",
     ),
 )
+HIT_RATE = of_models("prefix_hit:ratio_rate2m")
+POTENTIAL = "prefix_potential_hit:ratio"
 
 
 def build() -> Dashboard:
-    purpose = "Whether the prefix cache pays off, and how long the KV pools will last."
-    signals = [graph(title, reading, SHARE, Line(MODEL_NAME, expr)) for title, expr, reading in SIGNALS]
-    rows = _payoff(), [_models()], signals[:3], signals[3:], _exhaustion(), _tiers()
+    purpose = "Whether the prefix cache pays off, whether a larger one would, and how long the KV pools will last."
+    signals = [graph(title, reading, scale, Line(MODEL_NAME, expr)) for title, scale, expr, reading in SIGNALS]
+    rows = _payoff(), [_models()], _hit_rates(), signals[:3], signals[3:], _exhaustion(), _tiers()
     return page("cache", "Cache and capacity", purpose, *rows)
+
+
+def _hit_rates() -> list:
+    return [
+        graph(
+            "Hit rate",
+            "Share of prompt tokens served from any cache tier. Compare it with the same model earlier.",
+            SHARE,
+            Line(MODEL_NAME, HIT_RATE),
+        ),
+        graph(
+            "Potential hit rate",
+            "The hit rate that the same traffic would have had with 2, 4 or 8 times the KV pool, or with no limit. If "
+            "the lines lie together, more cache will not help. Needs --kv-events.",
+            SHARE,
+            Line(MODEL_NAME + " {{cache}}", of_models(POTENTIAL), dashed=True),
+            Line(MODEL_NAME + " now", f"{HIT_RATE} and ignoring (cache) {of_models(POTENTIAL)}"),
+        ),
+    ]
 
 
 def _payoff() -> list:
@@ -89,26 +118,29 @@ def _models():
         f"or kvgauge_prefix_cache_warming{{{MODELS}}}"
     )
     return listing(
-        "The five signals and the efficiency score",
+        "Cache of each model",
         "Each model now; the graphs below explain the columns. Cache is the worst replica's condition: a warming cache "
         "explains a low hit rate. Click a model to see it alone.",
         MODEL_LABELS,
-        f"pod:kvgauge_serving:bool{{{MODELS}}}",
+        of_models("serving:bool"),
         Column("model", link=link("Only this model", "cache", "model"), width=240),
         Column("role"),
         Column("namespace"),
         Column("cluster"),
         Column("Cache", CONDITION, condition),
-        *(Column(title, SHARE, expr) for title, expr, _ in SIGNALS),
+        Column("Hit rate", SHARE, HIT_RATE),
+        Column("With 2x pool", SHARE, of_models(POTENTIAL, 'cache="2x"')),
+        Column("With no limit", SHARE, of_models(POTENTIAL, 'cache="unlimited"')),
+        *(Column(title, scale, expr) for title, scale, expr, _ in SIGNALS),
         worst_first="Cache",
     )
 
 
 def _lowest(metric: str) -> Line:
-    """The same few replicas across the whole graph: those that fell lowest in it."""
+    """The replicas that fell lowest in the graph's time range, so that the same few are drawn throughout."""
     series = f"{metric}{{{PODS}}}"
     lowest = f"bottomk({PLOTTED_REPLICAS}, min_over_time({series}[$__range] @ end()))"
-    return Line("{{replica}}", f"min by (namespace, replica) ({with_replica_name(f'{series} and {lowest}')})")
+    return Line("{{replica}}", f"min by (cluster, namespace, replica) ({with_replica_name(f'{series} and {lowest}')})")
 
 
 def _exhaustion() -> list:

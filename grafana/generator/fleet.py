@@ -2,26 +2,36 @@
 
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
+from grafana.generator import latency
 from grafana.generator.panels import Column, Line, graph, listing, number, page, timeline
 from grafana.generator.scales import COUNT, GREY, LOAD, REQUESTS, SECONDS, SHARE, faults
-from grafana.generator.selection import MODEL_LABELS, MODEL_NAME, MODELS, POD_LABELS, PODS, link, of_models, of_pods
+from grafana.generator.selection import (
+    MODEL_LABELS,
+    MODEL_NAME,
+    MODELS,
+    NAMESPACES,
+    POD_LABELS,
+    PODS,
+    link,
+    of_models,
+    of_pods,
+)
 from grafana.generator.states import BOTTLENECK, STATE, bottleneck, model_state, replica_state
 
 LISTED_REPLICAS = 20
 
-SERVING = f"pod:kvgauge_serving:bool{{{MODELS}}}"
 NEEDED = of_models("replicas_needed:ceil")
 RUNNING = of_models("replicas:count")
-# A stalled replica has no delay to tell, and the others' would pass for the worst.
-WORST_DELAY = (
-    f"{of_models('queue_delay_seconds:max')} unless ignoring (cause) "
-    f'model:kvgauge_bottleneck_replicas:sum{{{MODELS}, cause="stall"}} > 0'
-)
+MISSING = of_models("replicas_missing:count")
+SPARE = of_models("replicas_spare:count")
+# A stalled replica's delay is unknown, and showing the other replicas' delay as the worst would mislead.
+WORST_DELAY = f"{of_models('queue_delay_seconds:max')} unless {of_models('stalled_replicas:sum')} > 0"
 
 
 def build() -> Dashboard:
     purpose = "Which model is in trouble and why, and how many replicas it needs."
-    return page("fleet", "Fleet", purpose, _counts(), [_models()], [_history()], _signals(), _demand(), [_replicas()])
+    rows = _counts(), [_models()], [_history()], _signals(), _demand(), *latency.rows(), [_replicas()]
+    return page("fleet", "Fleet", purpose, *rows)
 
 
 def _counts() -> list:
@@ -33,6 +43,13 @@ def _counts() -> list:
             f"sum({of_models('harmed:bool')})",
         ),
         number(
+            "SLOs missed",
+            "TTFT and ITL objectives that over 10% of a model's traffic missed in the last 5 minutes. No data without "
+            "--slo-ttft or --slo-itl.",
+            faults("orange"),
+            f"sum({of_models('slo_burn:ratio_rate5m')} > bool 1)",
+        ),
+        number(
             "Replicas saturated",
             "Replicas that cannot keep up. The tables below name them and their bottleneck.",
             faults("orange"),
@@ -42,25 +59,33 @@ def _counts() -> list:
             "Replicas stalled",
             "Replicas that have requests and make no progress. Their health checks may still pass.",
             faults("red"),
-            f"sum(max without (target, rank) (kvgauge_engine_stalled{{{MODELS}}}))",
+            f"sum({of_models('stalled_replicas:sum')})",
         ),
         number(
             "Replicas down",
-            "Replicas whose engine was serving and no longer answers. One that is still loading is not counted.",
+            "Replicas whose engine was serving and no longer answers. A new pod that has not started counts too, while "
+            "nothing else serves its model.",
             faults("orange"),
-            f"sum(1 - {SERVING})",
+            f"sum({of_models('replicas_down:count')})",
         ),
         number(
             "Replicas to add",
             "Replicas that would bring every model down to the target load. Spares of other models do not count.",
             faults("yellow"),
-            f"sum(clamp_min({NEEDED} - {RUNNING}, 0))",
+            f"sum({MISSING})",
+        ),
+        number(
+            "Replicas spare",
+            "Replicas that could go now and leave every model within its target load, with at least one replica.",
+            COUNT,
+            f"sum({SPARE})",
         ),
         number(
             "Sidecars silent",
-            "Sidecars of any model that Prometheus cannot scrape. Their replicas are missing from every other panel.",
+            "kvgauge processes, of any model, that Prometheus cannot scrape or that cannot query their Prometheus. "
+            "Their replicas are missing from every other panel.",
             faults("orange"),
-            'sum(1 - up{job=~".*kvgauge.*", namespace=~"$namespace"})',
+            f"sum(1 - (kvgauge_prometheus_up{{{NAMESPACES}}} or pod:kvgauge_scraped:bool{{{NAMESPACES}}}))",
         ),
     ]
 
@@ -71,7 +96,7 @@ def _models():
         "Each model now: State says whether requests are harmed, and Bottleneck why. Load above 100% is more than the "
         "replicas can sustain. Delay is that of the worst replica. Click a model to see it alone.",
         MODEL_LABELS,
-        SERVING,
+        of_models("serving:bool"),
         Column("model", link=link("Only this model", "fleet", "model"), width=240),
         Column("role"),
         Column("namespace"),
@@ -81,6 +106,7 @@ def _models():
         Column("Load", LOAD, of_models("saturation:ratio")),
         Column("Replicas", COUNT, RUNNING),
         Column("Needed", COUNT, NEEDED),
+        Column("Spare", COUNT, SPARE),
         Column("Waiting", REQUESTS, of_models("requests_waiting:sum")),
         Column("Queue delay", SECONDS, WORST_DELAY),
         Column("Headroom", SHARE, of_models("headroom:ratio")),
@@ -112,7 +138,7 @@ def _signals() -> list:
         ),
         graph(
             "Prefix hit rate",
-            "Share of prompt tokens served from a cache. Compare a model with its own past; a gap means no traffic.",
+            "Share of prompt tokens served from a cache. Compare it with the same model earlier. A gap means no traffic.",
             SHARE,
             Line(MODEL_NAME, of_models("prefix_hit:ratio_rate2m")),
         ),
@@ -129,6 +155,13 @@ def _demand() -> list:
             Line("needed", f"sum({NEEDED})", "orange", dashed=True),
         ).decimals(0),
         graph(
+            "Replicas missing and spare",
+            "Totals of the chosen models. One model's spare replicas do not make up for another's missing ones.",
+            COUNT,
+            Line("missing", f"sum({MISSING})", "orange"),
+            Line("spare", f"sum({SPARE})", "blue"),
+        ).decimals(0),
+        graph(
             "Queue delay of the worst replica",
             "How long a request that arrives now would wait at a model's slowest replica. Unknown during a stall.",
             SECONDS,
@@ -136,7 +169,7 @@ def _demand() -> list:
         ),
         graph(
             "Imbalance",
-            "The busiest replica's load less its model's mean. If it stays high, look at the routing.",
+            "The busiest replica's load minus its model's mean load. If it stays high, look at the routing.",
             LOAD,
             Line(MODEL_NAME, of_models("saturation:imbalance")),
         ),
@@ -144,22 +177,26 @@ def _demand() -> list:
 
 
 def _replicas():
-    # Down and stalled replicas come before any load.
-    urgency = (
-        f"(pod:kvgauge_serving:bool{{{PODS}}} == 0) + Inf"
-        f' or max without (cause) (pod:kvgauge_bottleneck:max{{{PODS}, cause="stall"}} == 1) + Inf'
-        f" or {of_pods('saturation:ratio')}"
+    down = f"pod:kvgauge_serving:bool{{{PODS}}} == 0"
+    # Such a pod has no model label yet, so it takes that of its workload.
+    not_started = (
+        f'(pod:kvgauge_started:bool{{{NAMESPACES}, pod=~"$pod"}} == 0)'
+        " * on (cluster, namespace, workload) group_left (job, model, role) topk by (cluster, namespace, workload)"
+        f" (1, workload:kvgauge_model:info and ignoring (workload) {of_models('serving:bool')} == 0)"
     )
+    stalled = f'max without (cause) (pod:kvgauge_bottleneck:max{{{PODS}, cause="stall"}} == 1)'
+    urgency = f"({down} or {not_started} or {stalled}) + Inf or {of_pods('saturation:ratio')}"
     return listing(
         f"Replicas, worst {LISTED_REPLICAS}",
-        "Replicas that are down or stalled, then those with the highest load. Click one to open it.",
+        "Replicas that are down, not started or stalled, then those with the highest load. Click one to open it.",
         POD_LABELS,
         f"topk({LISTED_REPLICAS}, {urgency})",
         Column("pod", link=link("Open this replica", "replica", "namespace", "pod"), width=240),
         Column("instance", link=link("Open this replica", "replica", "instance"), width=170),
+        Column("host", link=link("Open this replica", "replica", "instance", "host")),
         Column("model", width=240),
         Column("role"),
-        Column("State", STATE, replica_state(PODS)),
+        Column("State", STATE, replica_state(PODS, POD_LABELS, {"down": down, "not started": not_started})),
         Column("Bottleneck", BOTTLENECK, bottleneck("pod:kvgauge_bottleneck:max", PODS, POD_LABELS)),
         Column("Load", LOAD, of_pods("saturation:ratio")),
         Column("Waiting", REQUESTS, of_pods("requests_waiting:sum")),

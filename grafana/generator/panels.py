@@ -97,7 +97,7 @@ def graph(
         .height(8)
     )
     if stacked:
-        # No outlines: that of an empty layer would lie on top and claim the whole stack.
+        # No outlines, because an empty layer's outline lies on top and makes the whole stack look like that layer.
         panel.stacking(common.StackingConfig().mode(style.StackingMode.NORMAL))
         panel.fill_opacity(60).line_width(0).show_points(style.VisibilityMode.NEVER)
     if limit is not None:

@@ -1,4 +1,4 @@
-"""One replica in detail. It reads the sidecar's own series, so it is as fresh as the last scrape and needs no rules."""
+"""One replica in detail. It reads kvgauge's own series, so it is as fresh as the last scrape and needs no rules."""
 
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
@@ -15,17 +15,17 @@ from grafana.generator.scales import (
     TOKEN_RATE,
     TOKENS,
 )
-from grafana.generator.selection import REPLICA, SIDECAR, with_replica_name
+from grafana.generator.selection import ENGINE, REPLICA, with_replica_name
 from grafana.generator.states import BOTTLENECK, STATE, bottleneck, replica_state
 
 RANK_NAME = "{{target}} rank {{rank}}"
-ENGINE_UP = f"kvgauge_engine_up{{{SIDECAR}}}"
-PRESENT_STATE = replica_state(REPLICA, "instance", down=f"{ENGINE_UP} == 0")
+ENGINE_UP = f"kvgauge_engine_up{{{ENGINE}}}"
+PRESENT_STATE = replica_state(REPLICA, "instance", {"down": f"{ENGINE_UP} == 0"})
 
 
 def build() -> Dashboard:
-    purpose = "One replica: its pool, its queue, what binds it, and how far its numbers can be trusted."
-    rows = _identity(), _present(), _history(), _pressure(), _queue(), _work(), _trust()
+    purpose = "One replica: its pool, its queue, its bottleneck, and how far its numbers can be trusted."
+    rows = _identity(), _present(), _history(), _pressure(), _queue(), _work(), _faults() + _trust()
     return page("replica", "Replica", purpose, *rows, one_replica=True)
 
 
@@ -54,7 +54,7 @@ def _identity() -> list:
     return [
         number(
             "Replica",
-            "The replica that this page shows. Choose another with Pod or Instance.",
+            "The replica that this page shows. Choose another with Pod, Instance or Host.",
             TEXT,
             f"group by (replica) ({with_replica_name(ENGINE_UP)})",
             name="{{replica}}",
@@ -68,9 +68,9 @@ def _identity() -> list:
         ),
         number(
             "Engine",
-            "The engine that kvgauge recognised, and its version where it tells one.",
+            "The engine that kvgauge recognised, and its version if it reports one.",
             TEXT,
-            f"group by (engine, version) (kvgauge_engine_info{{{SIDECAR}}})",
+            f"group by (engine, version) (kvgauge_engine_info{{{ENGINE}}})",
             name="{{engine}} {{version}}",
         ),
     ]
@@ -81,7 +81,7 @@ def _present() -> list:
         number("State", "The worst state of any rank. Down includes still loading.", STATE, f"max({PRESENT_STATE})"),
         number(
             "Bottleneck",
-            "What binds a saturated replica: the KV pool, prompt compute, the limit on requests, or a stall.",
+            "Why the replica is saturated. Bottleneck over time, below, explains each cause.",
             BOTTLENECK,
             bottleneck("kvgauge_bottleneck", REPLICA, "instance"),
         ),
@@ -116,14 +116,15 @@ def _history() -> list:
     return [
         timeline(
             "State over time",
-            "When the replica was saturated, stalled, asleep or down. No data means that its sidecar was not scraped.",
+            "When the replica was saturated, stalled, asleep or down. No data means that kvgauge was not scraped.",
             STATE,
             Line("state", f"max({PRESENT_STATE})"),
         ),
         timeline(
             "Bottleneck over time",
-            "What to relieve: kv wants more KV memory, prefill more replicas or prefix reuse, slots a higher limit on "
-            "concurrent requests, and stall a restart.",
+            "kv: the KV pool is full. prefill: prompt processing. slots: the limit on running requests. adapters: the "
+            "limit on LoRA adapters. decode: tokens are slower than the ITL objective. stall: no progress, or the "
+            "backlog that a stall left.",
             BOTTLENECK,
             Line("cause", bottleneck("kvgauge_bottleneck", REPLICA, "instance")),
         ),
@@ -144,7 +145,7 @@ def _pressure() -> list:
         ),
         graph(
             "KV pool",
-            "Running requests hold the used part, and new ones can take the rest. An engine that does not tell "
+            "Running requests hold the used part, and new ones can take the rest. An engine that does not separate "
             "evictable from free, such as vLLM, shows the two as one.",
             TOKENS,
             Line("used", f"sum({used} or ignoring (state) ({_series('kv_capacity_tokens')} - {headroom}))", "orange"),
@@ -166,21 +167,21 @@ def _queue() -> list:
     return [
         graph(
             "Requests",
-            "Waiting that does not return to zero is a standing queue. Blocked requests wait for something other than "
-            "capacity, and are not load.",
+            "If waiting never returns to zero, the replica is not keeping up. Blocked requests wait for something else, "
+            "such as a decode worker or a KV transfer, and are not this replica's load.",
             REQUESTS,
             Line("running", f"sum({_series('requests_running')})", "blue"),
             Line("waiting", f"sum({_series('requests_waiting')})", "orange"),
-            Line("blocked", f"sum({_series('requests_blocked')})", "purple"),
+            Line("blocked: {{reason}}", f"sum by (reason) ({_series('requests_blocked')})"),
         ).decimals(0),
         graph(
             "Queue delay by rank",
-            "How long a request that arrives now would wait. It rises before first-token time does.",
+            "How long a request that arrives now would wait. It rises before TTFT does.",
             SECONDS,
             _by_rank("queue_delay_seconds"),
         ),
         graph(
-            "Time to first token",
+            "Time to first token (TTFT)",
             "From arrival to the first token, queueing included. A request counts only once it gets through.",
             SECONDS,
             *_quantiles("time_to_first_token_seconds"),
@@ -198,18 +199,33 @@ def _work() -> list:
             Line("output", f"sum({_rate('generation_tokens_total')})", "purple"),
         ),
         graph(
-            "Preempted and refused",
-            "Requests pushed out for lack of KV memory, or turned away. A line is missing if the engine has no count.",
+            "Preempted, refused and abandoned",
+            "Requests pushed out for lack of KV memory, turned away, or given up by their clients. A line is missing "
+            "if the engine has no count.",
             REQUEST_RATE,
             Line("preempted", f"sum({_rate('preemptions_total')})", "orange"),
             Line("refused", f"sum({_rate('requests_rejected_total')})", "red"),
+            Line("abandoned", f"sum({_series('abandoned_requests_per_second')})", "purple"),
         ),
         graph(
-            "Time between tokens",
-            "The pace of a stream once it has begun. It rises with the batch, and when long prompts cut in.",
+            "Inter-token latency (ITL)",
+            "The time between two tokens of an answer. It rises with the batch, and when long prompts cut in.",
             SECONDS,
             *_quantiles("inter_token_latency_seconds"),
         ).axis_soft_max(0.01),
+    ]
+
+
+def _faults() -> list:
+    return [
+        graph(
+            "Draft acceptance and leaked KV blocks",
+            "With speculative decoding, the share of draft tokens accepted: if it collapses, answers slow down. Leaked "
+            "is the share of the pool that stays held with no request running.",
+            SHARE,
+            Line("drafts accepted", f"min({_series('draft_acceptance_ratio')})", "blue"),
+            Line("leaked", f"max({_series('kv_leaked_ratio')})", "red"),
+        )
     ]
 
 
@@ -218,9 +234,9 @@ def _trust() -> list:
     return [
         listing(
             "Signals",
-            "How far each signal can be trusted on this engine. Panels that rest on an absent one show no data.",
+            "How far each signal can be trusted on this engine. Panels that need an absent one show no data.",
             "target, signal, quality",
-            f"kvgauge_signal_quality{{{SIDECAR}}}",
+            f"kvgauge_signal_quality{{{ENGINE}}}",
             Column("signal"),
             Column("quality", QUALITY),
             Column("target"),
@@ -229,7 +245,7 @@ def _trust() -> list:
             "Quirks",
             "Faults in the engine's metrics that kvgauge repairs or leaves out. `kvgauge inspect` explains each.",
             "target, quirk",
-            f"kvgauge_quirk_active{{{SIDECAR}}} or ignoring (quirk) {no_quirk}",
+            f"kvgauge_quirk_active{{{ENGINE}}} or ignoring (quirk) {no_quirk}",
             Column("quirk"),
             Column("target"),
         ).height(8),

@@ -50,6 +50,8 @@ TOKEN_RATE = Scale("si:tok/s")
 BYTES = Scale("bytes")
 RATE = Scale("suffix:/s", 1)
 SECONDS = Scale("s")
+TIMES = Scale("suffix:x", 1)
+BURN = Scale("suffix:x", 1, colours={0: "green", 1: "orange", 3: "red"})
 # No colours: a full pool or a low hit rate can be perfectly healthy.
 SHARE = Scale("percentunit", 0, top=1)
 LOAD = Scale("percentunit", 0, colours={0: "green", NEAR_LIMIT: "yellow", 1: "red"})

@@ -6,21 +6,23 @@ from grafana_foundation_sdk.models.dashboard import VariableOption, VariableRefr
 
 DATASOURCE = DataSourceRef(type_val="prometheus", uid="${datasource}")
 
-MODELS = 'namespace=~"$namespace", model=~"$model"'
+NAMESPACES = 'cluster=~"$cluster", namespace=~"$namespace"'
+MODELS = f'{NAMESPACES}, model=~"$model"'
 PODS = f'{MODELS}, pod=~"$pod"'
-# An engine's own state has no model label. Outside Kubernetes, the instance alone names a replica.
-SIDECAR = 'namespace=~"$namespace", pod=~"$pod", instance="$instance"'
-REPLICA = f'{SIDECAR}, model=~"$model"'
+# Series about the engine itself have no model label. Outside Kubernetes, a replica is named by its instance, and also
+# by its host where one kvgauge reads several.
+ENGINE = f'{NAMESPACES}, pod=~"$pod", instance="$instance", host=~"$host"'
+REPLICA = f'{ENGINE}, model=~"$model"'
 
 # The labels that tell one model, or one replica of it, from the next. Any of them may be missing.
 MODEL_LABELS = "cluster, namespace, job, model, role"
-POD_LABELS = f"{MODEL_LABELS}, pod, instance"
+POD_LABELS = f"{MODEL_LABELS}, pod, instance, host"
 MODEL_NAME = "{{cluster}}/{{namespace}}/{{model}} {{role}}"
-# Cut from every name: the slashes of missing labels, and the usual role after a model.
+# Removed from legends: the slashes that missing labels leave, and the default role "unified".
 NAME_CLUTTER = r"/^\/+|(?<=[^/]) unified\b/g"
 
 # engine_up also lists the replicas whose engine has not yet named a model.
-_SIDECARS = '__name__=~"kvgauge_engine_up|kvgauge_pod_saturation_ratio"'
+_REPLICAS = '__name__=~"kvgauge_engine_up|kvgauge_pod_saturation_ratio"'
 
 
 def _values(label: str, series: str) -> QueryVariable:
@@ -41,31 +43,34 @@ def _filter(label: str, series: str) -> QueryVariable:
 
 
 def variables(*, one_replica: bool) -> list[DatasourceVariable | QueryVariable]:
-    pod = _filter("pod", f"{{{_SIDECARS}, {MODELS}}}")
+    pod = _filter("pod", f"{{{_REPLICAS}, {MODELS}}}")
     shared = [
         DatasourceVariable("datasource").label("Data source").type("prometheus"),
-        _filter("namespace", "kvgauge_engine_up"),
-        _filter("model", 'kvgauge_pod_saturation_ratio{namespace=~"$namespace"}'),
+        _filter("cluster", "kvgauge_engine_up"),
+        _filter("namespace", 'kvgauge_engine_up{cluster=~"$cluster"}'),
+        _filter("model", f"kvgauge_pod_saturation_ratio{{{NAMESPACES}}}"),
     ]
     if not one_replica:
         return [*shared, pod.description("Narrows the panels that list replicas, not a model's figures.")]
     return [
         *shared,
         pod.multi(False).description("Narrows the choice of instance."),
-        _values("instance", f"{{{_SIDECARS}, {PODS}}}").description("The replica that is shown."),
+        _values("instance", f"{{{_REPLICAS}, {PODS}}}").description("The replica that is shown."),
+        _filter("host", f'kvgauge_engine_up{{{NAMESPACES}, instance="$instance"}}')
+        .multi(False)
+        .description("Only where one instance reads engines on several hosts."),
     ]
 
 
 def link(title: str, dashboard: str, *labels: str) -> dict[str, str]:
     """From a table's row to a dashboard, with the variables of these names set to the row's labels."""
     chosen = "".join(f"&var-{label}=${{__data.fields.{label}:percentencode}}" for label in labels)
-    kept = "" if "namespace" in labels else "&${namespace:queryparam}"
-    url = f"/d/kvgauge-{dashboard}?${{__url_time_range}}&${{datasource:queryparam}}{kept}{chosen}"
-    return {"title": title, "url": url}
+    kept = "".join(f"&${{{name}:queryparam}}" for name in ("datasource", "cluster", "namespace") if name not in labels)
+    return {"title": title, "url": f"/d/kvgauge-{dashboard}?${{__url_time_range}}{kept}{chosen}"}
 
 
-def of_models(rule: str) -> str:
-    return f"model:kvgauge_{rule}{{{MODELS}}}"
+def of_models(rule: str, *matchers: str) -> str:
+    return f"model:kvgauge_{rule}{{{', '.join([MODELS, *matchers])}}}"
 
 
 def of_pods(rule: str) -> str:
@@ -73,7 +78,7 @@ def of_pods(rule: str) -> str:
 
 
 def with_replica_name(expr: str) -> str:
-    """Adds the label `replica`: the pod where there is one, else the instance."""
-    for label in ("instance", "pod"):
+    """Adds the label `replica`: the host or the pod where there is one, else the instance."""
+    for label in ("instance", "pod", "host"):
         expr = f'label_replace({expr}, "replica", "$1", "{label}", "(.+)")'
     return expr

@@ -1,7 +1,7 @@
 """States in words. PromQL gives only numbers, so each state is a code that a scale turns back into its word."""
 
-from grafana.generator.scales import NEAR_LIMIT, Scale
-from grafana.generator.selection import MODEL_LABELS, MODELS, POD_LABELS, of_models
+from grafana.generator.scales import NEAR_LIMIT, TEAL, Scale
+from grafana.generator.selection import MODEL_LABELS, MODELS, of_models
 
 # Mildest first, so that sorting by code puts the worst on top.
 _STATES = {
@@ -9,12 +9,14 @@ _STATES = {
     "ok": "green",
     "near limit": "yellow",
     "replica down": "orange",
+    "recovering": "orange",
     "saturated": "orange",
     "overloaded": "red",
     "stalled": "red",
+    "not started": "red",
     "down": "red",
 }
-_CAUSES = {"kv": "purple", "prefill": "orange", "slots": "blue", "stall": "red"}
+_CAUSES = {"kv": "purple", "prefill": "orange", "slots": "blue", "adapters": TEAL, "decode": "yellow", "stall": "red"}
 _BITS = {cause: 2**position for position, cause in enumerate(_CAUSES)}
 
 
@@ -36,11 +38,12 @@ def model_state() -> str:
     return _first_of(
         MODEL_LABELS,
         {
-            "down": f"max by ({MODEL_LABELS}) (pod:kvgauge_serving:bool{{{MODELS}}}) == 0",
-            "stalled": f'model:kvgauge_bottleneck_replicas:sum{{{MODELS}, cause="stall"}} > 0',
+            "down": f"{of_models('serving:bool')} == 0",
+            "stalled": f"{of_models('stalled_replicas:sum')} > 0",
             "overloaded": f"{of_models('harmed:bool')} == 1",
-            "saturated": f"{of_models('saturated_replicas:sum')} > 0",
-            "replica down": f"pod:kvgauge_serving:bool{{{MODELS}}} == 0",
+            "saturated": f"{of_models('overloaded_replicas:sum')} > 0",
+            "recovering": of_models("bottleneck_replicas:sum", 'cause="stall"') + " > 0",
+            "replica down": f"{of_models('replicas_down:count')} > 0",
             "near limit": f"{of_models('saturation:ratio')} >= {NEAR_LIMIT}",
             "ok": f"{of_models('saturated_replicas:sum')} == 0 and {of_models('replicas:count')}",
             "asleep": f"kvgauge_engine_sleeping{{{MODELS}}} == 1",
@@ -48,13 +51,14 @@ def model_state() -> str:
     )
 
 
-def replica_state(matchers: str, labels: str = POD_LABELS, down: str | None = None) -> str:
+def replica_state(matchers: str, labels: str, not_serving: dict[str, str]) -> str:
     return _first_of(
         labels,
-        {
-            "down": down or f"pod:kvgauge_serving:bool{{{matchers}}} == 0",
+        not_serving
+        | {
             "asleep": f"kvgauge_engine_sleeping{{{matchers}}} == 1",
             "stalled": f"kvgauge_engine_stalled{{{matchers}}} == 1",
+            "recovering": f'kvgauge_bottleneck{{{matchers}, cause="stall"}} == 1',
             "saturated": f"kvgauge_saturated{{{matchers}}} == 1",
             "near limit": f"kvgauge_pod_saturation_ratio{{{matchers}}} >= {NEAR_LIMIT}",
             "ok": f"kvgauge_saturated{{{matchers}}} == 0",
@@ -63,7 +67,7 @@ def replica_state(matchers: str, labels: str = POD_LABELS, down: str | None = No
 
 
 def bottleneck(metric: str, matchers: str, labels: str) -> str:
-    """One bit for each cause, since replicas or ranks can be bound by different ones at once."""
+    """One bit for each cause, since replicas or ranks can have different bottlenecks at once."""
     bits = (
         f'{bit} * sgn(max by ({labels}, cause) ({metric}{{{matchers}, cause="{cause}"}}))'
         for cause, bit in _BITS.items()
