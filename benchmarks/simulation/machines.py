@@ -47,9 +47,13 @@ class Machine:
         return self.draft_tokens * DRAFTER_SHARE * self.cost.weights
 
 
-def h100s(count: int, parameters: float, layers: int, hidden: int, kv_heads: int) -> StepCost:
-    """A 16-bit Llama on H100s (3.35 TB/s, 989 TFLOP/s), assuming 80% of that bandwidth and 60% of that compute."""
-    bandwidth, flops = count * 0.8 * 3.35e12, count * 0.6 * 989e12
+# Bytes a second from memory, and dense 16-bit operations a second, by the data sheets.
+H100, A10 = (3.35e12, 989e12), (600e9, 125e12)
+
+
+def llama(gpu: tuple[float, float], count: int, parameters: float, layers: int, hidden: int, kv_heads: int) -> StepCost:
+    """A 16-bit Llama on `count` GPUs, assuming 80% of their bandwidth and 60% of their compute."""
+    bandwidth, flops = count * 0.8 * gpu[0], count * 0.6 * gpu[1]
     return StepCost(
         overhead=0.001 if count == 1 else 0.003,
         weights=2 * parameters / bandwidth,
@@ -72,6 +76,9 @@ CPU = Machine(
     batches_in_flight=1,
 )
 H100_8B = Machine(
-    "llama-8b", h100s(1, 8e9, 32, 4096, 8), pool_tokens=400_000, slots=1024, token_budget=8192, listen_seconds=0
+    "llama-8b", llama(H100, 1, 8e9, 32, 4096, 8), pool_tokens=400_000, slots=1024, token_budget=8192, listen_seconds=0
 )
-H100_70B = Machine("llama-70b", h100s(4, 70e9, 80, 8192, 8), pool_tokens=400_000, slots=1024, token_budget=8192)
+H100_70B = Machine("llama-70b", llama(H100, 4, 70e9, 80, 8192, 8), pool_tokens=400_000, slots=1024, token_budget=8192)
+A10_8B = Machine(
+    "llama-8b", llama(A10, 1, 8e9, 32, 4096, 8), pool_tokens=40_000, slots=256, token_budget=2048, listen_seconds=0
+)

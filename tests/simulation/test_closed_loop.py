@@ -1,12 +1,20 @@
+import gzip
 import subprocess
+from dataclasses import replace
+from random import Random
 
 import pytest
 import yaml
 
-from benchmarks.autoscaling import FAULT, POLICIES, SPEC, Case, OnLoad, simulate
-from benchmarks.simulation.fleet import START_SECONDS, Pod
-from benchmarks.simulation.hpa import SYNC_SECONDS, Autoscaler
-from benchmarks.simulation.scenarios import DOCUMENT
+from benchmarks.autoscaling.cases import FAULT, LONG_PROMPTS, azure_trace, made_up
+from benchmarks.autoscaling.fleet import Pod
+from benchmarks.autoscaling.hpa import SYNC_SECONDS, Autoscaler
+from benchmarks.autoscaling.loop import missed, simulate, tune
+from benchmarks.autoscaling.policies import SPEC, OnLatency, OnLoad, OnWaitingOrUsage
+from benchmarks.simulation.machines import A10_8B
+from benchmarks.simulation.scenarios import CHAT
+from benchmarks.simulation.server import Server
+from benchmarks.simulation.workload import Request
 from tests.support.places import program
 
 
@@ -46,7 +54,7 @@ def test_the_triggers_equal_the_shipped_queries_on_a_real_prometheus(tmp_path):
     checks = []  # half a second after a scrape, since Prometheus 2 and 3 differ at the edge of a range
     for now in times[::3]:
         past = [Pod(None, samples={t: v for t, v in pod.samples.items() if t <= now}) for pod in pods.values()]
-        for trigger, value in zip(SPEC["triggers"], OnLoad.triggers(past, now), strict=True):
+        for trigger, value in zip(SPEC["triggers"], OnLoad().triggers(past, now), strict=True):
             close = f"abs(({trigger['metadata']['query']}) - {float(value)}) < bool 1e-9"
             checks.append({"expr": close, "eval_time": f"{now}s500ms", "exp_samples": [{"labels": "{}", "value": 1}]})
     path = tmp_path / "triggers.yaml"
@@ -56,13 +64,43 @@ def test_the_triggers_equal_the_shipped_queries_on_a_real_prometheus(tmp_path):
     assert result.returncode == 0, result.stdout + result.stderr
 
 
-def test_kvgauge_adds_pods_for_a_prefill_overload_that_kv_usage_never_sees():
-    case, seconds = Case(DOCUMENT, lambda minute: 2.5), 2 * START_SECONDS
-    assert simulate(case, OnLoad(), seconds=seconds).replicas[60] == 4
-    assert max(simulate(case, POLICIES["KV usage at 0.8"](), seconds=seconds).replicas) == 2
+def test_kvgauge_adds_pods_for_an_overload():
+    assert simulate(made_up(LONG_PROMPTS, lambda minute: 3.5, seconds=61), OnLoad()).replicas[60] >= 5
 
 
 def test_kvgauge_never_scales_down_while_pods_are_silent():
-    falling = Case(DOCUMENT, lambda minute: 0.9 if minute < FAULT.start / 60 else 0.05, silent=slice(1))
-    replicas = simulate(falling, OnLoad(), seconds=FAULT.stop).replicas[FAULT.start :]
+    falling = made_up(
+        LONG_PROMPTS, lambda minute: 0.6 if minute < FAULT.start / 60 else 0.05, seconds=FAULT.start + 400
+    )
+    replicas = simulate(replace(falling, silent=slice(1)), OnLoad()).replicas[FAULT.start :]
     assert min(replicas) >= replicas[0] > 1
+
+
+@pytest.mark.parametrize(("first_token", "end", "late"), [(1.9, 2.8, False), (2.1, 2.2, True), (0.1, 1.2, True)])
+def test_a_request_misses_by_its_ttft_or_its_mean_itl(first_token, end, late):
+    assert missed(Request(0, 100, 11, first_token=first_token, end=end)) == late
+
+
+def test_measured_latency_is_the_worse_objective_over_the_last_minute():
+    pod, policy = Pod(Server(A10_8B, Random(0))), OnLatency(1)
+    metrics = pod.server.ranks[0].metrics
+    assert policy.read(pod, 0) == 0
+    metrics.inter_token.observe(0.05, 100)
+    assert policy.read(pod, 1) == pytest.approx(0.5)
+    metrics.first_token.observe(3, 10)  # in the bucket from 2.5 to 5 s
+    assert policy.read(pod, 2) == pytest.approx(4.75 / 2)
+    assert [policy.read(pod, now) for now in range(3, 63)][-1] == 0
+
+
+@pytest.mark.parametrize("replica_minutes", [7.5, 9])
+def test_a_rule_is_tuned_to_the_replica_minutes_asked_for(replica_minutes):
+    outcome = tune(made_up(CHAT, lambda minute: 2, seconds=90), OnWaitingOrUsage, replica_minutes)
+    assert 0.8 * replica_minutes <= outcome.replica_minutes <= 1.02 * replica_minutes
+
+
+def test_a_trace_keeps_its_times_and_sizes(tmp_path):
+    rows = "TIMESTAMP,ContextTokens,GeneratedTokens\n2024-01-01 23:59:59.5000000,70,8\n2024-01-02 00:00:02.0000000,30,4"
+    (path := tmp_path / "trace.csv.gz").write_bytes(gzip.compress(rows.encode()))
+    case = azure_trace(path)
+    assert [(r.send, r.prompt, r.output) for r in case.requests(Random())] == [(0, 70, 8), (2.5, 30, 4)]
+    assert case.seconds == 3

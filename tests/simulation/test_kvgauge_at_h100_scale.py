@@ -2,15 +2,14 @@ import pytest
 
 from benchmarks.simulation.recording import record
 from benchmarks.simulation.scenarios import h100_experiment
-from benchmarks.simulation.sidecar import Sidecar
 
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(("output", "cause"), [(2, "prefill"), (200, "kv")])
 def test_kvgauge_names_the_cause_in_each_half_of_the_experiment(output, cause, seed):
-    recording, sidecar = record(h100_experiment(output), seed), Sidecar()
+    recording = record(h100_experiment(output), seed)
     overload = recording.about["phases"][1]
-    seen = {s["t"]: sidecar.assess(s["t"], s["body"]).ranks[0].saturation for s in recording.scrapes}
+    seen = {one.t: one.ranks[0].saturation for one in recording.assess()}
     assert not any(each.saturated for t, each in seen.items() if t < overload["start"])
     assert all(each.saturated for t, each in seen.items() if overload["start"] + 30 <= t < overload["end"])
     causes = [each.cause for t, each in seen.items() if each.saturated and t < overload["end"]]

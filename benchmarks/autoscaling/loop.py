@@ -1,0 +1,81 @@
+"""Runs a case's requests through a fleet while a policy scales it."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from random import Random
+from statistics import mean
+
+from benchmarks.autoscaling.cases import FAULT, OBJECTIVES, Case
+from benchmarks.autoscaling.fleet import Fleet, Pod
+from benchmarks.autoscaling.hpa import SYNC_SECONDS, Autoscaler
+from benchmarks.autoscaling.policies import SPEC, Policy
+from benchmarks.simulation.workload import Request
+
+SCRAPE_SECONDS = 5
+MOST_REPLICAS = 24  # in place of the example manifest's, which would cap every policy alike
+TUNING_RUNS = 9
+
+
+@dataclass(frozen=True)
+class Outcome:
+    missed_share: float
+    replicas: list[int]  # each second, with pods that are starting or draining
+
+    @property
+    def replica_minutes(self) -> float:
+        return sum(self.replicas) / 60
+
+
+def simulate(case: Case, policy: Policy, seed: int = 0) -> Outcome:
+    requests = list(case.requests(Random(f"clients {seed}")))  # a generator of their own, so all policies get the same
+    fleet = Fleet(case.machine, case.first_replicas, Random(f"fleet {seed}"))
+    autoscaler = Autoscaler(SPEC | {"maxReplicaCount": MOST_REPLICAS}, case.first_replicas)
+    coming, replicas = deque(requests), []
+    for now in range(case.seconds):
+        fleet.run_until(now)
+        _disturb(case, fleet.pods, now)
+        for pod in fleet.pods:
+            value = policy.read(pod, now) if pod.ready(now) else None
+            if now % SCRAPE_SECONDS == 0 and value is not None and not pod.silent:
+                pod.samples[now] = value
+        if now % SYNC_SECONDS == 0:
+            autoscaler.sync(now, policy.wish(fleet.pods, now, autoscaler))
+            fleet.scale(now, autoscaler.replicas)
+        replicas.append(len(fleet.pods) + len(fleet.draining))
+        while coming and coming[0].send < now + 1:
+            fleet.route(coming.popleft())
+    fleet.run_until(float("inf"))
+    return Outcome(mean(map(missed, requests)), replicas)
+
+
+def missed(request: Request) -> bool:
+    """Whether its TTFT or its own mean ITL was over the objective."""
+    if request.end is None or request.first_token - request.send > OBJECTIVES.ttft:
+        return True
+    return request.end - request.first_token > OBJECTIVES.itl * (request.output - 1)
+
+
+def tune(case: Case, policy: Callable[[float], Policy], replica_minutes: float, seed: int = 0) -> Outcome:
+    """Searches for the threshold that spends this much, and gives the best run that spent at most 2% more.
+
+    If every run spent more than that, it gives the cheapest.
+    """
+    low, high, outcomes = 0.01, 100.0, []
+    for _ in range(TUNING_RUNS):
+        threshold = (low * high) ** 0.5
+        outcomes.append(simulate(case, policy(threshold), seed))
+        low, high = (threshold, high) if outcomes[-1].replica_minutes > replica_minutes else (low, threshold)
+    affordable = [outcome for outcome in outcomes if outcome.replica_minutes <= 1.02 * replica_minutes]
+    cheapest = min(outcomes, key=lambda outcome: outcome.replica_minutes)
+    return min(affordable, key=lambda outcome: (outcome.missed_share, -outcome.replica_minutes), default=cheapest)
+
+
+def _disturb(case: Case, pods: list[Pod], now: int) -> None:
+    if case.silent:
+        for pod in pods[case.silent]:
+            pod.silent = now in FAULT
+    if case.stalled and now == FAULT.start:
+        pods[0].server.freeze(now)
+    if case.stalled and now == FAULT.stop:
+        pods[0].server.thaw(now)
