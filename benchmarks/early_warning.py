@@ -4,54 +4,25 @@ python -m benchmarks.early_warning tests/data/recordings
 """
 
 import argparse
-import gzip
-import json
 from bisect import bisect_left
-from dataclasses import dataclass
 from itertools import pairwise, takewhile
 from pathlib import Path
 from statistics import median, quantiles
 
-from kvgauge.pipeline import Monitor
-from kvgauge.rank import Rank
-from kvgauge.settings import Settings
-from kvgauge.sources.recording import read_recording
+from benchmarks import runs
 
 WARNING = 0.8
 
 
-@dataclass
 class Run:
-    name: str
-    about: dict
-    requests: list[dict]
-    times: list[float]
-    ranks: list[Rank]
+    """A recorded run, with what kvgauge concluded about its one rank at each scrape."""
 
-    @classmethod
-    def load(cls, folder: Path) -> "Run":
-        monitor = Monitor(folder.name, Settings())
-        seen = [one for scrape in read_recording(folder / "scrapes.jsonl.gz") if (one := monitor.observe(scrape)).up]
-        with gzip.open(folder / "requests.jsonl.gz", "rt") as lines:
-            requests = [request for request in map(json.loads, lines) if request["ttft"] is not None]
-        about = json.loads((folder / "about.json").read_text())
-        return cls(folder.name, about, requests, [one.t for one in seen], [one.ranks[0] for one in seen])
-
-    @property
-    def unloaded(self) -> float:
-        return median(r["ttft"] for r in self.requests if r["phase"] == self.about["phases"][0]["name"])
-
-    @property
-    def incident(self) -> float | None:
-        """When late requests first began to wait for ten seconds on end, gaps of five aside."""
-        limit, start, end = max(5 * self.unloaded, 2), 0, -10
-        for request in sorted(self.requests, key=lambda request: request["send"]):
-            if request["ttft"] > limit:
-                start = request["send"] if request["send"] > end + 5 else start
-                end = max(end, request["send"] + request["ttft"])
-                if end - start >= 10:
-                    return start
-        return None
+    def __init__(self, run: runs.Run) -> None:
+        seen = [one for one in run.assess() if one.up]
+        self.name, self.about, self.unloaded = run.name, run.about, run.unloaded_ttft
+        self.requests = [request for request in run.requests if request["ttft"] is not None]
+        self.times, self.ranks = [one.t for one in seen], [one.ranks[0] for one in seen]
+        self.incident = run.incidents[0].start if run.incidents else None
 
     def lead(self, sign) -> float:
         """For how long before the incident the sign had been showing. A ten-second gap ends it."""
@@ -70,9 +41,9 @@ class Run:
 
     def delay_errors(self) -> list[float]:
         """Relative, for each request that waited 2 s or more, against the first page after it was sent."""
-        errors, unloaded = [], self.unloaded
+        errors = []
         for request in self.requests:
-            if (wait := request["ttft"] - unloaded) >= 2:
+            if (wait := request["ttft"] - self.unloaded) >= 2:
                 told = self.ranks[bisect_left(self.times, request["send"])].saturation.queue_delay
                 errors.append(abs((told or 0) - wait) / wait)
         return errors
@@ -84,28 +55,27 @@ class Run:
 
 def load_runs(folder: Path) -> list[Run]:
     """Without those in which the engine was frozen or stopped, or had several ranks."""
-    runs = [Run.load(about.parent) for about in sorted(folder.glob("*/about.json")) if "ranks" not in about.parent.name]
-    return [run for run in runs if not {"stall", "down"} & {phase["intent"] for phase in run.about["phases"]}]
+    return [Run(run) for run in runs.load_runs(folder) if "ranks" not in run.name and not run.phases("stall", "down")]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("recordings", type=Path)
-    runs = load_runs(parser.parse_args().recordings)
-    for run in runs:
+    recorded = load_runs(parser.parse_args().recordings)
+    for run in recorded:
         if "ramp" in run.name and run.incident:
             lead = run.lead(lambda rank: rank.saturation.ratio >= WARNING)
             print(f"{run.name}: load reached {WARNING} {lead:.0f} s before the incident")
         if "thrash" in run.name:
             print(f"{run.name}: storm {run.lead(lambda rank: rank.cache.storm):.0f} s before the incident")
-    calmest = max(runs, key=Run.highest_at_half_load)
+    calmest = max(recorded, key=Run.highest_at_half_load)
     print(f"highest load told at half load or less: {calmest.highest_at_half_load():.2f} ({calmest.name})")
-    errors = [error for run in runs for error in run.delay_errors()]
+    errors = [error for run in recorded for error in run.delay_errors()]
     worst = quantiles(errors, n=10)[-1]
     print(f"queue delay, {len(errors)} waits: median error {median(errors):.0%}, 9 in 10 within {worst:.0%}")
     print(
         "storms in other runs:",
-        {run.name: run.storm_seconds for run in runs if run.storm_seconds and "thrash" not in run.name} or "none",
+        {run.name: run.storm_seconds for run in recorded if run.storm_seconds and "thrash" not in run.name} or "none",
     )
 
 
