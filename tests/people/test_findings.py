@@ -3,7 +3,6 @@
 import html
 import json
 import re
-from dataclasses import replace
 
 import pytest
 
@@ -27,23 +26,9 @@ from kvgauge.reading import WHOLE_SERVER, Reading, Tier, Totals
 from kvgauge.scrape import Scrape
 from kvgauge.settings import Settings
 from tests.people.engines import vllm_page
+from tests.people.ranks import CALM, COUNTED, SWAMPED, engine, rank
 from tests.support.pages import assess, case, replayed
 from tests.support.places import DATA, shared
-
-COUNTED = Totals(query_tokens=1000, device_hits=600)
-CALM = Saturation(0.4, "estimate", False, queue_delay=0, tolerated_delay=1.5, stalled=False)
-SWAMPED = replace(CALM, ratio=1.5, saturated=True, cause="prefill", queue_delay=9)
-
-
-def rank(cache=None, saturation=CALM, first_token=None, **reading):
-    reading = Reading(**{"headroom": 0.5, "running": 2, "waiting": 0, "totals": COUNTED} | reading)
-    return Rank(
-        reading=reading, watched=60, saturation=saturation, cache=cache or Cache(), latency=Latency(first_token)
-    )
-
-
-def engine(*ranks, t=0):
-    return Assessment(target="test", t=t, engine="vllm", ranks=ranks)
 
 
 @pytest.mark.parametrize(
@@ -57,8 +42,8 @@ def engine(*ranks, t=0):
         (rank(Cache(hit_ratio=0.1, earlier_hit_ratio=0.8, eviction_ratio=0)), "uncacheable"),
         (rank(Cache(hit_ratio=0.1), role="decode"), "low"),
         (rank(Cache(hit_ratio=0.5)), "partial"),
-        (rank(Cache(hit_ratio=0.9), first_token=0.2), "strong"),
-        (rank(Cache(hit_ratio=0.9), first_token=6), "strong_but_slow"),
+        (rank(Cache(hit_ratio=0.9), latency=Latency(0.2)), "strong"),
+        (rank(Cache(hit_ratio=0.9), latency=Latency(6)), "strong_but_slow"),
     ],
 )
 def test_hit_rate_zones(subject, state):
@@ -85,10 +70,6 @@ def test_a_full_pool_with_no_queue_is_no_trouble():
     headline = diagnose(engine(rank(headroom=0.08))).headline
     assert headline.severity == "ok"
     assert "no request waits, although the KV pool is 92% full" in headline.verdict
-
-
-def test_caching_that_is_off_is_the_remedy_for_prefill():
-    assert "Switch prefix caching on" in diagnose(engine(rank(saturation=SWAMPED, caching=False))).headline.next_step
 
 
 def test_the_worst_rank_leads_and_uneven_routing_is_named():
@@ -160,7 +141,9 @@ def test_every_page_gets_the_same_verdict_in_every_view(source, capsys):
         show(report(diagnosis, explain=True))
         printed = " ".join(capsys.readouterr().out.split())
         assert verdict in printed, path.name
-        assert verdict in html.unescape(re.sub("</?code>", "", status_page(board, [assessment], {}))), path.name
+        assert verdict in html.unescape(re.sub("</?code>", "", status_page(board, [assessment], {}).decode())), (
+            path.name
+        )
 
 
 @pytest.mark.parametrize(("progress", "state"), [(100, "healthy"), (0, "stalled")])

@@ -59,7 +59,7 @@ def plotted_now(page, name):
     """The value at the right end of a plot's line, read against its top tick."""
     plot = figure(page, name)
     height = float(re.search(r" ([\d.]+)h0$", plot.locator(".line").get_attribute("d"))[1])
-    return float(re.match(r"[\d.]+", plot.locator(".y").first.text_content())[0]) * (1 - height / 100)
+    return float(re.match(r"[\d.]+", plot.locator(".y").last.text_content())[0]) * (1 - height / 100)
 
 
 def printed(page, name):
@@ -149,7 +149,7 @@ def test_every_plot_has_a_zero_ticks_clock_times_and_a_labelled_limit(page):
         page.goto(site.url)
         assert page.locator("figure > svg").count() >= 5
         for plot in page.locator("figure > svg").all():
-            expect(plot.locator(".y")).to_have_text([re.compile(r"\d"), re.compile(r"\d"), "0"])
+            expect(plot.locator(".y")).to_have_text(["0", re.compile(r"\d"), re.compile(r"\d")])
             expect(plot.locator(".x")).to_contain_text(["03:00:20", "03:00:40"])
             expect(plot.locator(".limit-name")).to_have_text(re.compile("[a-z]{4}"))
 

@@ -34,11 +34,10 @@ def overdue_finding(assessment: Assessment, last: Finding) -> Finding:
 
 def _last_answer(assessment: Assessment) -> tuple[str, list[str]]:
     """A phrase for the verdict, and the evidence. Both are empty if the engine never answered."""
-    last = assessment.last_success
+    last, silence = assessment.last_success, assessment.silent_seconds
     if last is None:
         return "", []
-    if assessment.time is None:  # a recording with no date
-        when, silence = f"{clock(last)} into the run", assessment.t - last
-    else:
-        when, silence = clock_time(last), assessment.time - last
-    return f" since its last reading at {when}", [f"There has been no reading for {duration(max(silence, 0))}."]
+    when = f"{clock(last)} into the run" if assessment.time is None else clock_time(last)
+    return f" since its last reading at {when}", [
+        f"There has been no reading for {duration(silence)}."
+    ] if silence else []

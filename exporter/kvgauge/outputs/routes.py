@@ -10,7 +10,7 @@ from prometheus_client.exposition import choose_encoder
 
 from kvgauge.assessment import Assessment
 from kvgauge.errors import PageError
-from kvgauge.outputs.exposition import OPENMETRICS, TEXT, Exposition, Format
+from kvgauge.outputs.exposition import OPENMETRICS, TEXT, Format, metrics_page, pod_page
 from kvgauge.outputs.status.board import Board
 from kvgauge.pipeline import Monitor
 
@@ -19,7 +19,6 @@ class Routes:
     def __init__(self, monitors: Iterable[Monitor], clock: Callable[[], float] = time.time) -> None:
         """`monitors` is read again for each request, so servers may come and go."""
         self._monitors = monitors
-        self._exposition = Exposition()
         self._rendered: dict[Hashable, bytes] = {}
         self._repairs: dict[str, asyncio.Future[bytes | str]] = {}
         self._board = Board(clock)
@@ -64,7 +63,8 @@ class Routes:
 
     async def _metrics(self, request: web.Request) -> web.Response:
         form = _negotiate(request.headers.get("Accept", ""))
-        return self._answer(("metrics", form), form, lambda: self._exposition.page(self._assessments(), form))
+        prometheus_up = self._board.source_problem is None if self._board.from_prometheus else None
+        return self._answer(("metrics", form), form, lambda: metrics_page(self._assessments(), form, prometheus_up))
 
     async def _pod(self, request: web.Request) -> web.Response:
         assessments = self._assessments()
@@ -73,7 +73,7 @@ class Routes:
             if not assessment.up:
                 return _down(assessment)
         form = _negotiate(request.headers.get("Accept", ""))
-        return self._answer(("pod", form), form, lambda: self._exposition.pod_page(assessments, form))
+        return self._answer(("pod", form), form, lambda: pod_page(assessments, form))
 
     async def _engine(self, request: web.Request) -> web.Response:
         """The target only picks one of the sidecar's own engines."""
@@ -97,12 +97,12 @@ class Routes:
     def _assessments(self) -> list[Assessment]:
         return [monitor.assessment for monitor in self._monitors]
 
-    def _answer(self, key: Hashable, form: Format, render: Callable[[], str]) -> web.Response:
+    def _answer(self, key: Hashable, form: Format, render: Callable[[], bytes]) -> web.Response:
         return web.Response(body=self._kept(key, render), headers={"Content-Type": form.content_type})
 
-    def _kept(self, key: Hashable, render: Callable[[], str]) -> bytes:
+    def _kept(self, key: Hashable, render: Callable[[], bytes]) -> bytes:
         if key not in self._rendered:
-            self._rendered[key] = render().encode(errors="replace")
+            self._rendered[key] = render()
         return self._rendered[key]
 
 
