@@ -87,7 +87,8 @@ class Cache:
     hit_ratio: float | None = None
     earlier_hit_ratio: float | None = None  # the best that it has lately held
     warming: bool | None = None
-    eviction_ratio: float | None = None
+    eviction_ratio: float | None = None  # share of prompt tokens recomputed because their prefix had been evicted
+    retention_seconds: float | None = None  # how long a cached prefix lasts unused, at the present rate of eviction
     eviction_quality: Quality = "absent"
     throughput_ratio: float | None = None
     recompute_ratio: float | None = None

@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from kvgauge.reuse.counts import EventCounts
+
 Quality = Literal["exact", "bound", "estimate", "absent"]
 Role = Literal["unified", "prefill", "decode"]
 
@@ -127,6 +129,7 @@ class Reading:
     first_token: Histogram | None = None
     inter_token: Histogram | None = None
     prompt_spread: float | None = None  # the 90th percentile of computed prompt tokens, over their mean
+    events: EventCounts | None = None  # from the engine's KV events, with --kv-events
     tiers: Mapping[str, Tier] = field(default_factory=dict)
 
     pace: Pace = Pace()  # noqa: RUF009 (immutable)

@@ -283,8 +283,13 @@ RANK_METRICS: dict[str, tuple[Metric[Rank], ...]] = {
     "Cache efficiency": (
         Metric(
             "eviction_ratio",
-            "Share of the pool's tokens evicted per window, at most 1.",
+            "Share of prompt tokens recomputed because their prefix had been evicted. An estimate without KV events.",
             lambda r: r.cache.eviction_ratio,
+        ),
+        Metric(
+            "prefix_cache_retention_seconds",
+            "How long a cached prefix lasts unused: the pool that no request holds, over the rate of eviction.",
+            lambda r: r.cache.retention_seconds,
         ),
         Metric(
             "throughput_ratio",
@@ -298,12 +303,12 @@ RANK_METRICS: dict[str, tuple[Metric[Rank], ...]] = {
         ),
         Metric(
             "cache_efficiency_ratio",
-            "prefix_hit_ratio x (1 - eviction_ratio) x throughput_ratio.",
+            "Share of the possible reuse that was served, hits / (hits + eviction_ratio), times throughput_ratio.",
             lambda r: r.cache.efficiency,
         ),
         Metric(
             "eviction_storm",
-            "1 while evictions have accelerated and the hit rate is below its own recent level.",
+            "1 while evictions cost much of the possible reuse, or running requests leave the cache no room.",
             lambda r: r.cache.storm,
         ),
     ),
@@ -340,6 +345,12 @@ POD_SATURATION: Metric[Sequence[Assessment]] = Metric(
     "saturation_ratio of all this sidecar's ranks together. Summed over pods, it is the replicas' worth of work.",
     pod.saturation_by_model,
     ("model", "role"),
+)
+
+PROMETHEUS_UP: Metric[bool] = Metric(
+    "prometheus_up",
+    "1 while the Prometheus of --prometheus-url answers and has engines' series. At 0, no engine is exported.",
+    lambda up: up,
 )
 
 # /metrics/pod: one series per family, with no labels, since routers read only the first.

@@ -30,6 +30,7 @@ SIGNALS: dict[str, Callable[[Rank], Quality]] = {
     "capacity": _capacity,
     "hit_rate": _hit_rate,
     "load": lambda rank: rank.saturation.quality,
+    "potential_hit_rate": lambda rank: rank.cache.potential_quality,
     "evictions": lambda rank: rank.cache.eviction_quality,
 }
 
