@@ -10,13 +10,14 @@ from kvgauge.assessment import Assessment
 from kvgauge.diagnosis.engine import diagnose
 from kvgauge.diagnosis.glance import Glance
 from kvgauge.diagnosis.incidents import MOST_INCIDENTS, Chronicle
+from kvgauge.diagnosis.names import rank_key
 from kvgauge.diagnosis.words import clock, duration
 from kvgauge.outputs.document import document
 from kvgauge.outputs.exposition import METRICS
 from kvgauge.outputs.status.board import Board
 from kvgauge.outputs.status.page import status_page
 from kvgauge.outputs.status.plots import Limit, Timeline
-from kvgauge.outputs.status.trends import MOST_POINTS, Trend, rank_key
+from kvgauge.outputs.status.trends import MOST_POINTS, Trend
 from kvgauge.outputs.terminal.incidents import incident_report
 from kvgauge.outputs.terminal.report import report
 from kvgauge.outputs.terminal.text import show

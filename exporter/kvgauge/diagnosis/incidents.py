@@ -8,9 +8,9 @@ from kvgauge.assessment import Assessment
 from kvgauge.diagnosis.cache import cache_finding
 from kvgauge.diagnosis.engine import ranks_with_caches
 from kvgauge.diagnosis.findings import Finding
-from kvgauge.diagnosis.names import server_name, subject
-from kvgauge.diagnosis.trouble import INCIDENT_KINDS, Kind, Trouble, troubles, wait_seen
-from kvgauge.rank import Rank
+from kvgauge.diagnosis.names import RankKey, rank_key, server_name, subject
+from kvgauge.diagnosis.trouble import INCIDENT_KINDS, Kind, Trouble, troubles
+from kvgauge.diagnosis.waits import Waits
 
 MOST_INCIDENTS = 200
 _SAME_INCIDENT = 10.0  # trouble that returns within this many seconds never went away
@@ -58,12 +58,13 @@ class IncidentLog:
         self._on_close = on_close
         self._first: float | None = None
         self._open: dict[Kind, Trouble] = {}
+        self._waits: dict[RankKey, Waits] = {}
 
     def add(self, assessment: Assessment) -> None:
         if self._first is None:
             self._first = assessment.t
         t = self.seconds = max(assessment.t - self._first, self.seconds)
-        present = troubles(assessment)
+        present, waits = troubles(assessment), self._longest_waits(t, assessment)
         for kind, trouble in list(self._open.items()):
             if kind not in present and trouble.end is None:
                 trouble.end = t
@@ -72,8 +73,7 @@ class IncidentLog:
         for kind, moment in present.items():
             if kind not in self._open:
                 self._open[kind] = self._begin(kind, t, assessment.time)
-            wait = wait_seen(moment.rank, self._before(moment.rank)) if moment.rank else None
-            self._open[kind].see(t, moment, wait)
+            self._open[kind].see(t, moment, waits[rank_key(moment.rank)] if moment.rank else None)
         if assessment.up:
             self.last_up = assessment
 
@@ -102,10 +102,11 @@ class IncidentLog:
             return Trouble(kind, queue.start, queue.began)
         return Trouble(kind, t, time)
 
-    def _before(self, rank: Rank) -> Rank | None:
-        earlier = self.last_up.ranks if self.last_up else ()
-        name = rank.reading.model, rank.reading.role, rank.reading.rank
-        return next((one for one in earlier if (one.reading.model, one.reading.role, one.reading.rank) == name), None)
+    def _longest_waits(self, t: float, assessment: Assessment) -> dict[RankKey, float | None]:
+        """An outage empties the engine's queue, so nothing is remembered across one."""
+        ranks = {rank_key(rank): rank for rank in assessment.ranks}
+        self._waits = {key: self._waits.get(key) or Waits() for key in ranks}
+        return {key: self._waits[key].longest(t, rank) for key, rank in ranks.items()}
 
     def _incidents(self, among: Iterable[Trouble]) -> list[Incident]:
         passing = ("slow decode", "held by decode worker")

@@ -117,17 +117,6 @@ def troubles(assessment: Assessment) -> dict[Kind, Moment]:
     return found
 
 
-def wait_seen(rank: Rank, before: Rank | None) -> float | None:
-    """The longest wait for a first token that this poll shows. Each witness alone misses some, so all are asked."""
-    saturation, totals = rank.saturation, rank.reading.totals
-    waits = [saturation.queue_delay]
-    if saturation.stall_kind != "unconfirmed":
-        waits.append(saturation.stalled_seconds)
-    if before and (started := (totals.started or 0) - (before.reading.totals.started or 0)) > 0:
-        waits.append(((totals.first_token_seconds or 0) - (before.reading.totals.first_token_seconds or 0)) / started)
-    return max((wait for wait in waits if wait and wait > 0), default=None)
-
-
 def _of_rank(rank: Rank) -> Iterator[tuple[Kind, float]]:
     state, saturation = load_state(rank), rank.saturation
     if state == "stalled":

@@ -5,6 +5,7 @@ from math import nan
 from typing import NamedTuple
 
 from kvgauge.assessment import Assessment
+from kvgauge.diagnosis.names import RankKey, rank_key
 from kvgauge.diagnosis.states import shown_load
 from kvgauge.rank import Rank
 from kvgauge.reading import WHOLE_SERVER
@@ -13,8 +14,6 @@ MOST_POINTS = 300  # five minutes of a sidecar's polls
 LONGEST_SECONDS = 3600  # for the rarer scrapes of a Prometheus
 _STEP = 0.9  # however fast the polls come, about one point a second is kept
 BANDS = ("", "saturated", "stalled", "no reading")
-
-RankKey = tuple[str, str, str]
 
 
 class Point(NamedTuple):
@@ -31,10 +30,6 @@ class Point(NamedTuple):
 
 
 _WIDTH = len(Point._fields)
-
-
-def rank_key(rank: Rank) -> RankKey:
-    return rank.reading.model, rank.reading.role, rank.reading.rank
 
 
 class Trend:

@@ -8,6 +8,7 @@ from kvgauge.assessment import Assessment
 from kvgauge.diagnosis.engine import beside_other_ranks, diagnose
 from kvgauge.diagnosis.findings import Finding
 from kvgauge.diagnosis.incidents import Incident
+from kvgauge.diagnosis.names import rank_key
 from kvgauge.diagnosis.outages import overdue_finding
 from kvgauge.diagnosis.states import SEVERITIES, URGENCY, finding, short_state
 from kvgauge.diagnosis.summary import ModelSummary, ServerSummary, by_model, summaries
@@ -16,7 +17,6 @@ from kvgauge.outputs.status import tables
 from kvgauge.outputs.status.board import RECENT_INCIDENTS, Board
 from kvgauge.outputs.status.figures import figures
 from kvgauge.outputs.status.plots import Timeline
-from kvgauge.outputs.status.trends import rank_key
 
 _FEW_ENGINES = 8  # these still fit above the details of one
 _WORST_PODS = 10
