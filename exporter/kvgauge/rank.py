@@ -90,6 +90,7 @@ class Cache:
     eviction_ratio: float | None = None  # share of prompt tokens recomputed because their prefix had been evicted
     retention_seconds: float | None = None  # how long a cached prefix lasts unused, at the present rate of eviction
     eviction_quality: Quality = "absent"
+    has_evicted: bool = True  # False only if the pool is known never to have been full
     throughput_ratio: float | None = None
     recompute_ratio: float | None = None
     efficiency: float | None = None
