@@ -5,6 +5,7 @@ import shlex
 
 import pytest
 
+from kvgauge.diagnosis.states import SEVERITIES
 from tests.support.places import ROOT
 from tests.support.processes import kvgauge
 
@@ -21,6 +22,5 @@ def test_commands_run_as_written(command):
 def test_the_states_are_those_that_a_finding_can_have():
     source = "".join(path.read_text() for path in (ROOT / "exporter" / "kvgauge" / "diagnosis").glob("*.py"))
     tables = re.findall(r"^\| state \|.*?\n\n", PAGE, re.MULTILINE | re.DOTALL)
-    assert set(re.findall(r"^\| `(\w+)`", "".join(tables), re.MULTILINE)) == set(
-        re.findall(r'Finding\(\s*"(\w+)"', source)
-    )
+    first_cells = re.findall(r"^\| (`.*?`) \|", "".join(tables), re.MULTILINE)
+    assert set(re.findall(r"\w+", " ".join(first_cells))) == {*SEVERITIES, *re.findall(r'Finding\(\s*"(\w+)"', source)}

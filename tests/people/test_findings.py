@@ -6,24 +6,20 @@ import re
 
 import pytest
 
-from kvgauge.assessment import Assessment
 from kvgauge.diagnosis.engine import diagnose
 from kvgauge.diagnosis.glance import Glance
-from kvgauge.diagnosis.incidents import MOST_INCIDENTS, Chronicle
-from kvgauge.diagnosis.names import rank_key
+from kvgauge.diagnosis.incidents import Chronicle
 from kvgauge.diagnosis.words import clock, duration
 from kvgauge.outputs.document import document
 from kvgauge.outputs.exposition import METRICS
 from kvgauge.outputs.status.board import Board
 from kvgauge.outputs.status.page import status_page
-from kvgauge.outputs.status.plots import Limit, Timeline
-from kvgauge.outputs.status.trends import MOST_POINTS, Trend
 from kvgauge.outputs.terminal.incidents import incident_report
 from kvgauge.outputs.terminal.report import report
 from kvgauge.outputs.terminal.text import show
 from kvgauge.pipeline import Monitor
-from kvgauge.rank import Cache, Latency, Rank, Saturation
-from kvgauge.reading import WHOLE_SERVER, Reading, Tier, Totals
+from kvgauge.rank import Cache, Faults, Latency, Rank, Saturation
+from kvgauge.reading import DECODE_WORKER, WHOLE_SERVER, Reading, Tier, Totals
 from kvgauge.scrape import Scrape
 from kvgauge.settings import Settings
 from tests.people.engines import vllm_page
@@ -157,41 +153,27 @@ def test_a_glance_lasts_until_a_stall_can_be_told(progress, state):
     assert t == 5 if progress else 5 < t < 30
 
 
-def test_a_long_run_keeps_only_its_longest_incidents():
-    chronicle, t = Chronicle(), 0
-    for length in [*[1] * MOST_INCIDENTS, 50, *[1] * 9]:
-        for saturation, seconds in ((SWAMPED, length), (CALM, 20), (CALM, 1)):
-            chronicle.add(engine(rank(saturation=saturation), t=t))
-            t += seconds
-    story = chronicle.story()
-    assert (len(story.incidents), story.unlisted) == (MOST_INCIDENTS, 10)
-    assert story.incidents[-1].seconds == 50
+@pytest.mark.parametrize(("blocked", "state"), [(1, "healthy"), (40, "held")])
+def test_a_prefill_worker_is_held_only_by_more_than_a_passing_wait(blocked, state):
+    assert diagnose(engine(rank(role="prefill", blocked={DECODE_WORKER: blocked}))).headline.state == state
 
 
-def test_trouble_that_flickers_is_one_incident_and_may_not_be_over():
-    chronicle = Chronicle()
-    for t in range(41):
-        chronicle.add(engine(rank(saturation=CALM if t % 10 == 5 else SWAMPED), t=t))
-    (incident,) = chronicle.story().incidents
-    assert (incident.seconds, incident.ended) == (40, False)
+def test_a_warning_does_not_hide_an_overload():
+    (found,) = diagnose(engine(rank(saturation=SWAMPED, waiting=9, faults=Faults(leaked_share=0.4)))).ranks
+    assert (found.headline.state, [one.state for one in found.warnings]) == ("saturated", ["blocks_leaked"])
 
 
-def test_a_trend_is_bounded_however_fast_the_polls_come():
-    trend = Trend()
-    for step in range(20_000):
-        trend.add(engine(rank(), t=step / 20))
-    points = trend.points(rank_key(rank()))
-    assert len(points) == MOST_POINTS
-    assert points[-1].t - points[0].t > 250
-
-
-def test_a_plot_breaks_where_nothing_is_known():
-    trend = Trend()
-    for t in range(5):
-        trend.add(Assessment(target="test", t=t, problem="gone") if t == 2 else engine(rank(), t=t))
-    timeline = Timeline(trend.points(rank_key(rank())), 0)
-    headroom, hit_rate = (timeline.plot(name, str, Limit(1, "")).line for name in ("headroom", "hit_rate"))
-    assert (headroom.count("M"), hit_rate, [band.name for band in timeline.bands]) == (2, "", ["no reading"])
+@pytest.mark.parametrize(
+    ("labels", "subject"),
+    [
+        ({}, "vllm at test"),
+        ({"namespace": "chat", "pod": "llama-0", "instance": "10.0.0.1:8000"}, "vllm in pod chat/llama-0"),
+        ({"worker_addr": "w1", "host": "test"}, "vllm at test (w1)"),
+    ],
+)
+def test_a_diagnosis_names_the_pod(labels, subject):
+    diagnosis = diagnose(engine(rank(), labels=labels))
+    assert (diagnosis.subject, document(diagnosis, explain=False)["labels"]) == (subject, labels)
 
 
 def test_times_read_as_people_say_them():

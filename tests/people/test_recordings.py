@@ -1,29 +1,20 @@
 """Each recording gets the diagnosis that the load it was made under implies."""
 
 from collections import Counter
-from functools import cache
 
 import msgspec
 import pytest
 
 from kvgauge.diagnosis.engine import diagnose
 from kvgauge.diagnosis.glance import Glance
-from kvgauge.diagnosis.incidents import Chronicle
 from kvgauge.pipeline import Monitor
 from kvgauge.settings import Settings
 from kvgauge.sources.recording import read_recording
-from tests.support.pages import RECORDINGS, about, client_log, recordings, replayed
+from tests.people.runs import run, story_of
+from tests.support.pages import RECORDINGS, about, client_log, recordings
 
 TROUBLE = {"overload": "saturated", "stall": "stalled", "down": "down"}
 WORDS = {"kv": "KV memory", "prefill": "prefill", "slots": "the limit on running requests"}
-run = cache(replayed)
-
-
-def story_of(name):
-    chronicle = Chronicle()
-    for assessment in run(name):
-        chronicle.add(assessment)
-    return chronicle.story()
 
 
 def late_in(name, phase):
@@ -43,9 +34,9 @@ def usual(values):
 @pytest.mark.parametrize("name", recordings())
 def test_incidents_are_those_of_the_run(name):
     troubled = [phase for phase in about(name)["phases"] if phase["intent"] in TROUBLE]
-    incidents = [one for one in story_of(name).incidents if one.kind != "eviction storm" and one.cause != "stall"]
+    incidents = [one for one in story_of(run(name)).incidents if one.kind != "eviction storm" and one.cause != "stall"]
     if not troubled:
-        assert story_of(name).incidents == []
+        assert story_of(run(name)).incidents == []
         return
     first, last = troubled[0], troubled[-1]
     (incident,) = incidents
@@ -55,6 +46,8 @@ def test_incidents_are_those_of_the_run(name):
     assert incident.ended
     assert last["end"] - 1 <= incident.start + incident.seconds <= last["end"] + 45
     assert incident.finding.state == incident.kind
+    if incident.kind != "down":
+        assert incident.longest_wait == pytest.approx(max(one["ttft"] or 0 for one in client_log(name)), rel=0.2)
 
 
 @pytest.mark.parametrize("name", recordings())
@@ -88,13 +81,12 @@ def test_the_cache_is_read_as_it_was_used(name, phase, state):
     assert usual(one.ranks[0].cache.state for one in late_in(name, phase_named(name, phase))) == state
 
 
-def test_memory_is_advised_against_only_where_it_would_not_help():
+def test_memory_is_advised_for_prefill_as_strongly_as_the_evidence_allows():
     def step(name, phase):
         return usual(one.headline.next_step for one in late_in(name, phase_named(name, phase)))
 
-    assert "More KV memory will not help" in step("vllm-0.36.0-overload-prefill", "overload")
-    assert "enlarge the cache" in step("vllm-0.36.0-cache-thrash", "200-prefixes")
-    assert "more memory" in step("vllm-0.36.0-overload-kv", "overload")
+    assert "A larger KV pool may be the cure" in step("vllm-0.36.0-overload-prefill", "overload")
+    assert step("vllm-0.36.0-cache-thrash", "200-prefixes").startswith("Enlarge the KV pool")
 
 
 def test_a_backlog_that_shrinks_is_told_from_one_that_grows():
@@ -103,8 +95,9 @@ def test_a_backlog_that_shrinks_is_told_from_one_that_grows():
 
 
 def test_a_stall_is_not_blamed_on_capacity():
-    story = story_of("vllm-0.36.0-stall")
-    assert story.incidents[0].kind == "stalled"
+    story = story_of(run("vllm-0.36.0-stall"))
+    assert [(one.kind, one.cause) for one in story.incidents] == [("stalled", None), ("saturated", "stall")]
+    assert "restart it" in story.incidents[0].finding.next_step
     assert all("replica" not in incident.finding.next_step for incident in story.incidents)
 
 

@@ -10,6 +10,7 @@ from kvgauge.diagnosis.names import server_name
 from kvgauge.diagnosis.states import SEVERITIES, URGENCY, outage_state, rank_state, shown_load
 from kvgauge.model.replicas import replicas_needed
 from kvgauge.rank import Rank
+from kvgauge.signals.pod import saturation_by_model
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,6 +81,7 @@ def _summary(assessment: Assessment, model: str, role: str, state: str) -> Serve
         role=role,
         state=state,
         severity=SEVERITIES[state],
+        saturation_ratio=saturation_by_model([assessment]).get((model, role)),
     )
 
 
@@ -90,7 +92,6 @@ def _served(assessment: Assessment, pairs: Sequence[tuple[Rank, Rank]]) -> Serve
         _summary(assessment, worst.reading.model, worst.reading.role, rank_state(worst)),
         cause=worst.saturation.cause,
         load=_mean(map(shown_load, ranks)),
-        saturation_ratio=_mean(rank.saturation.ratio for rank in ranks),
         assumed_slots=next((rank.workload.slots for rank in ranks if rank.workload.rests_on_assumed_slots), None),
         delay=worst.saturation.queue_delay,
         hit_rate=_mean(cached.cache.hit_ratio for _, cached in pairs),

@@ -1,0 +1,116 @@
+"""What is remembered of a server: its incidents, and the trends behind the status page's plots."""
+
+from dataclasses import replace
+
+import pytest
+
+from kvgauge.assessment import Assessment
+from kvgauge.diagnosis.incidents import MOST_INCIDENTS, Chronicle
+from kvgauge.diagnosis.names import rank_key
+from kvgauge.diagnosis.summary import by_model, summaries
+from kvgauge.outputs.status.board import RECENT_INCIDENTS, Board
+from kvgauge.outputs.status.plots import Limit, Timeline
+from kvgauge.outputs.status.trends import MOST_POINTS, Trend
+from kvgauge.rank import Latency
+from kvgauge.reading import Totals
+from tests.people.ranks import CALM, SWAMPED, engine, rank
+from tests.people.runs import BEGAN, story_of
+
+POD = {"namespace": "chat", "pod": "llama-0"}
+
+
+def test_a_long_run_keeps_only_its_longest_incidents():
+    chronicle, t = Chronicle(), 0
+    for length in [*[1] * MOST_INCIDENTS, 50, *[1] * 9]:
+        for saturation, seconds in ((SWAMPED, length), (CALM, 20), (CALM, 1)):
+            chronicle.add(engine(rank(saturation=saturation), t=t))
+            t += seconds
+    story = chronicle.story()
+    assert (len(story.incidents), story.unlisted) == (MOST_INCIDENTS, 10)
+    assert story.incidents[-1].seconds == 50
+
+
+def test_trouble_that_flickers_is_one_incident_and_may_not_be_over():
+    chronicle = Chronicle()
+    for t in range(41):
+        chronicle.add(engine(rank(saturation=CALM if t % 10 == 5 else SWAMPED), t=t))
+    (incident,) = chronicle.story().incidents
+    assert (incident.seconds, incident.ended) == (40, False)
+
+
+def test_an_incident_has_its_pod_model_and_clock_time():
+    run = [engine(rank(model="llama"), t=t, time=BEGAN + t, labels=POD) for t in (0, 15)]
+    run += [Assessment(target="test", labels=POD, t=30, time=BEGAN + 30, problem="gone", last_success=BEGAN + 15)]
+    (incident,) = story_of(run).incidents
+    assert (incident.labels, incident.server, incident.model) == (POD, "chat/llama-0", "llama")
+    assert incident.began == BEGAN + 30
+    assert incident.finding.verdict == "Down since its last reading at 03:00:15 UTC: gone."
+
+
+@pytest.mark.parametrize("forecast", [None, 1e6])
+@pytest.mark.parametrize("every", [1, 15])
+def test_the_longest_wait_is_measured_whatever_the_forecast(forecast, every):
+    """3 requests arrive a second and 2 are served, so the one served at 90 s came at 60 s."""
+    saturation = replace(SWAMPED, queue_delay=forecast)
+    run = [
+        engine(rank(saturation=saturation, waiting=t, totals=Totals(finished=2 * t)), t=t) for t in range(0, 91, every)
+    ]
+    assert story_of(run).incidents[0].longest_wait == pytest.approx(30)
+
+
+def test_a_wait_that_nothing_shows_is_unknown_and_not_zero():
+    run = [engine(rank(saturation=replace(SWAMPED, queue_delay=0)), t=t) for t in range(20)]
+    assert story_of(run).incidents[0].longest_wait is None
+
+
+@pytest.mark.parametrize(("seconds", "told"), [(3, []), (30, ["slow decode"])])
+def test_slow_decode_is_told_if_it_lasts_and_is_no_incident(seconds, told):
+    gaps = [0.1] * seconds + [0.01] * 20
+    story = story_of(
+        engine(rank(latency=Latency(token_gap=gap, lone_token_gap=0.01)), t=t) for t, gap in enumerate(gaps)
+    )
+    assert (story.incidents, [one.kind for one in story.warnings]) == ([], told)
+
+
+def test_a_fleets_incidents_outlive_their_pods_and_are_few():
+    board = Board()
+    pods = [engine(rank(saturation=SWAMPED), target=f"pod-{number}", time=BEGAN + number) for number in range(100)]
+    for pod in pods:
+        board.add(pod)
+    assert [one.target for one in board.incidents()] == [pod.target for pod in pods[-RECENT_INCIDENTS:]]
+    for pod in pods:
+        board.forget(pod)
+    assert [one.ended for one in board.incidents()] == [True] * RECENT_INCIDENTS
+
+
+def test_a_pod_that_is_down_stays_with_its_model_and_is_no_replica():
+    def pod(name, **fields):
+        return engine(rank(model="llama", **fields), target=name, labels=POD | {"pod": name})
+
+    down = Assessment(target="c", labels=POD | {"pod": "c"}, problem="gone")
+    servers = [*summaries(pod("a")), *summaries(pod("b", saturation=SWAMPED, waiting=9)), *summaries(down, pod("c"))]
+    (model,) = by_model(servers)
+    assert [(one.name, one.state) for one in model.servers] == [
+        ("chat/c", "down"),
+        ("chat/b", "saturated"),
+        ("chat/a", "healthy"),
+    ]
+    assert (model.replicas, model.needed) == (2, 3)
+
+
+def test_a_trend_is_bounded_however_fast_the_polls_come():
+    trend = Trend()
+    for step in range(20_000):
+        trend.add(engine(rank(), t=step / 20))
+    points = trend.points(rank_key(rank()))
+    assert len(points) == MOST_POINTS
+    assert points[-1].t - points[0].t > 250
+
+
+def test_a_plot_breaks_where_nothing_is_known():
+    trend = Trend()
+    for t in range(5):
+        trend.add(Assessment(target="test", t=t, problem="gone") if t == 2 else engine(rank(), t=t))
+    timeline = Timeline(trend.points(rank_key(rank())), 0)
+    headroom, hit_rate = (timeline.plot(name, str, Limit(1, "")).line for name in ("headroom", "hit_rate"))
+    assert (headroom.count("M"), hit_rate, [band.name for band in timeline.bands]) == (2, "", ["no reading"])
