@@ -5,6 +5,7 @@ import sys
 MIB = 2**20
 
 PAGE_BYTES = 16 * MIB  # 64 ranks of vLLM make about 3.5 MiB
+PAGES_MEMORY = 330 * MIB  # for all engines' pages together, in a container of 512 MiB; one page takes 230 at most
 PAGE_LINES = 500_000  # 64 ranks make about 30,000
 SERIES_READ = 50_000  # series that an adapter reads from one page; 64 ranks make about 6,000
 LABELS_READ = 250_000  # on all those series together; 64 ranks make about 20,000
@@ -18,6 +19,7 @@ SETTING_VALUES = 20_000  # names and values in that file; one model's objectives
 MANIFEST_BYTES = 32 * MIB  # what `inject` reads; a chart with its CRDs renders to a few MiB
 EVENT_BYTES = 8 * MIB  # one message of KV events; a step that stores 100,000 tokens makes about 3 MiB
 EVENT_HASHES = 80_000  # evicted blocks remembered for one engine; past this, they are sampled
+EVENT_RANKS = 64  # publishers of one engine; with more ranks, its events are not used
 LOG_LINE_BYTES = 64 * MIB  # one request of a log; the log itself is streamed
 RECORD_BYTES = 2 * PAGE_BYTES  # one line of a recording; the recording itself is streamed and has no limit
 ENGINES = 256  # engine URLs of one sidecar

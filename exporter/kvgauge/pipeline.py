@@ -39,6 +39,7 @@ class Monitor:
         self._lock = threading.Lock()  # a large page is read, and any page repaired, on another thread
         self._parser = Parser(settings.metric_names)
         self._polls: dict[Outcome, int] = dict.fromkeys(get_args(Outcome), 0)
+        self._facts: Facts
         self._begin_run()
         self.assessment = Assessment(
             target=target, labels=labels or {}, outage="down", problem="no page yet", polls=dict(self._polls)
@@ -137,6 +138,7 @@ class Monitor:
 
     def _outage(self, scrape: Scrape, outage: Outage, problem: str) -> Assessment:
         self._page, last = None, self._last
+        self._parser = Parser(self.settings.metric_names)  # frees what it kept of the last page
         return self._new_assessment(
             scrape,
             outage=outage,

@@ -16,7 +16,7 @@ from tests.support.places import free_port
 from tests.support.processes import StandIn
 
 STATE = r.State()
-PROBES = {"/props", "/prometheus/metrics", "/v1/models"}
+PROBES = {"/props", "/prometheus/metrics", "/v1/models", "/server_info?config_format=json"}
 VLLM = {"/metrics": r.vllm(STATE), "/version": '{"version": "0.36.0"}'}
 TGI_INFO = json.dumps({"version": "3.3.7", "model_id": "m", "max_concurrent_requests": 128, "max_total_tokens": 4096})
 WEB_SERVER_ONLY = 'python_info{major="3"} 1\nprocess_open_fds 9\n'
@@ -209,13 +209,13 @@ def test_another_engine_takes_the_port():
     port = free_port()
     trtllm = {"/prometheus/metrics": r.trtllm(STATE), "/metrics": "[]", "/version": '{"version": "1.3.0"}'}
     with polling(f"http://127.0.0.1:{port}") as take:
+        assert "SGLang's 30000" in take().problem
         with StandIn(VLLM, port=port):
             assert take().engine == "vllm"
         problem = take().problem
         with StandIn(trtllm, port=port) as server:
             assessment = take()
-    assert f"nothing listens on port {port}" in problem
-    assert "SGLang's 30000" in problem
+    assert problem == f"nothing listens on port {port}"
     assert (assessment.engine, assessment.version) == ("tensorrt-llm", "1.3.0")
     assert "/metrics" not in server.paths
 

@@ -73,7 +73,7 @@ def test_replay_is_strict_openmetrics_with_every_scrape_and_promtool_takes_it(tm
 def test_spooling_does_not_change_the_document(tmp_path, monkeypatch):
     run = [(assessment.t, assessment) for assessment in replayed(RESTART.parent.name)]
     for name, pieces in ("held", 10**9), ("spooled", 100):
-        monkeypatch.setattr(backfill, "_PIECES_IN_MEMORY", pieces)
+        monkeypatch.setattr(backfill, "_LINES_IN_MEMORY", pieces)
         with (tmp_path / name).open("wb") as file:
             backfill.write_openmetrics(run, file)
     assert (tmp_path / "held").read_bytes() == (tmp_path / "spooled").read_bytes()

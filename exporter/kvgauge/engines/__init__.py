@@ -21,9 +21,9 @@ ADAPTERS: tuple[type[Adapter], ...] = (
     Vllm,
     Sglang,
     LmDeploy,
+    LlamaCpp,
     TrtllmServe,
     Triton,
-    LlamaCpp,
     Tgi,
     Dynamo,
     LmCache,
@@ -35,4 +35,4 @@ def recognise(page: Page, facts: Facts) -> type[Adapter]:
     for adapter in ADAPTERS:
         if adapter.recognises(page) or (adapter.explains_blank(facts) and is_blank(page.text)):
             return adapter
-    raise PageError(advice(page))
+    raise PageError(advice(page, ADAPTERS))

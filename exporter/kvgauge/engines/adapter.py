@@ -1,4 +1,4 @@
-"""What every adapter is. One instance reads one engine from its start to its end, so it may remember."""
+"""What every adapter is. One instance reads one engine process for its whole life, so it may keep state."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 from kvgauge import limits
+from kvgauge.engines.probing import Answer, Location, Prober
 from kvgauge.page.page import Page
 from kvgauge.reading import Reading
 from kvgauge.scrape import Facts
@@ -36,17 +37,29 @@ class Flags(NamedTuple):
 
 
 class Adapter(ABC):
-    engine: ClassVar[str]
+    """Only `engine`, `recognises` and `read` are required."""
+
+    engine: ClassVar[str]  # the value of the `engine` label
     flags: ClassVar[Flags] = Flags()
-    # Endpoints that are harmless to the engine, read once per start.
-    side_paths: ClassVar[tuple[str, ...]] = ()
-    # Where older releases, which lack a side path, tell the same.
-    older_paths: ClassVar[Mapping[str, str]] = {}
-    # The limit on running requests that the engine ships with; assumed until the real one is known.
+    # The default limit on running requests; assumed until the real one is known.
     usual_slots: ClassVar[float] = 256
     poll_interval: float = 1.0
-    # Set where /metrics has to wait for the engine's work: a path that answers all the same.
-    health_path: ClassVar[str | None] = None
+
+    # For messages to someone whose engine is not found.
+    product: ClassVar[str] = ""
+    default_port: ClassVar[int | None] = None
+    metrics_switch: ClassVar[str | None] = None  # what makes it serve its page, where it would answer 404
+    owner: ClassVar[str | None] = None  # its `owned_by` in /v1/models
+    metric_prefixes: ClassVar[tuple[str, ...]] = ()
+
+    # Its endpoints. Every path must be harmless to the engine.
+    page_paths: ClassVar[tuple[str, ...]] = ("/metrics",)
+    side_paths: ClassVar[tuple[str, ...]] = ()  # read once per start, and given to `facts`
+    older_paths: ClassVar[Mapping[str, str]] = {}  # where older releases, which lack a side path, tell the same
+    health_path: ClassVar[str | None] = None  # set where /metrics waits for the engine's work, and this does not
+    woken_by_reading: ClassVar[bool] = False  # its page is read only after its facts say that it is not asleep
+    starts_blank: ClassVar[bool] = False  # its page is empty until the first request
+    wraps_engines: ClassVar[bool] = False  # it passes on another engine's series, but not that engine's endpoints
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -56,19 +69,44 @@ class Adapter(ABC):
     @abstractmethod
     def recognises(cls, page: Page) -> bool: ...
 
-    @classmethod
-    def explains_blank(cls, facts: Facts) -> bool:
-        """Whether the side endpoints showed this engine in a state in which it gives no samples."""
-        return False
+    @abstractmethod
+    def read(self, page: Page, facts: Facts, quirks: set[Quirk]) -> list[Reading]:
+        """Reads the page, and adds each repair that it makes to `quirks`. Ranges are checked afterwards."""
 
     @classmethod
     def facts(cls, answers: Mapping[str, Any]) -> Facts:
         """Picks facts from the side endpoints' JSON, given by path. A path that gave none is missing."""
         return Facts()
 
-    @abstractmethod
-    def read(self, page: Page, facts: Facts, quirks: set[Quirk]) -> list[Reading]:
-        """Reads the page, and adds each repair that it makes to `quirks`. Ranges are checked afterwards."""
+    @classmethod
+    def explains_blank(cls, facts: Facts) -> bool:
+        """Whether the side endpoints showed this engine in a state in which it gives no samples."""
+        return cls.starts_blank and facts.engine == cls.engine
+
+    @classmethod
+    async def locate(cls, server: Prober) -> Location | None:
+        """For an engine that a GET of /metrics would harm: finds out, before any such GET, whether this is one."""
+        return None
+
+    @classmethod
+    def safe_query(cls, query: Mapping[str, str]) -> Mapping[str, str]:
+        """Parameters to add to the user's query, so that requests with it do no harm."""
+        return {}
+
+    @classmethod
+    def harmed_by_reading(cls, text: str) -> bool:
+        """Whether this answer shows that its URL must not be read again."""
+        return False
+
+    @classmethod
+    def refusal_hint(cls, answer: Answer) -> str | None:
+        """What to do about an error status, if it is one of this engine's."""
+        return None
+
+    @classmethod
+    def page_hint(cls, page: Page) -> str | None:
+        """What to do about a page that no adapter reads, if it comes from this engine or its router."""
+        return None
 
     def repaired_page(self, page: Page) -> str:
         """The page last read, as /metrics/engine serves it."""

@@ -18,6 +18,7 @@ _POOLS = ("total_blocks", "gpu_cache_usage_percent", "kvstats_total_blocks")
 
 class Dynamo(Adapter):
     engine = "dynamo"
+    wraps_engines = True
 
     @classmethod
     def recognises(cls, page: Page) -> bool:

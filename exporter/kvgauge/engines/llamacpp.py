@@ -3,9 +3,11 @@
 import math
 from collections.abc import Mapping
 from typing import Any
+from urllib.parse import urlencode
 
 from kvgauge.engines.adapter import Adapter, Flags, Quirk, dig
 from kvgauge.engines.arithmetic import highest, plus, rest
+from kvgauge.engines.probing import Answer, Location, Prober, RefusedError
 from kvgauge.page.page import Page, View
 from kvgauge.reading import Pace, Reading, Totals
 from kvgauge.scrape import Facts
@@ -18,7 +20,10 @@ CACHED_UNKNOWN = Quirk(
 )
 ROUNDED = Quirk("llamacpp_rounded_counters", "hit_rate", "Counters have only six digits, so small gains are not used.")
 
-PROPS = "/props"
+_PROPS = "/props"
+_SWITCH = "llama.cpp needs --metrics"
+_ROUTER = "this is a llama.cpp router; give one URL for each model, ending in /metrics?model=NAME"
+_NO_AUTOLOAD = {"autoload": "false"}  # or a router would load the model that a request names
 _PREFIXES = ("llamacpp:", "llamacpp_")
 _CORE = ("requests_processing", "requests_deferred", "prompt_tokens_total", "tokens_predicted_total")
 # Rounded more coarsely than this, the count of steps stands still for long on a working server.
@@ -33,7 +38,10 @@ class LlamaCpp(Adapter):
         kv_fp8="--cache-type-k q8_0 --cache-type-v q8_0",
         token_budget="--batch-size",
     )
-    side_paths = (PROPS,)
+    side_paths = (_PROPS,)
+    product, default_port = "llama.cpp", 8080
+    metric_prefixes = _PREFIXES
+    woken_by_reading = True
     health_path = "/health"  # /metrics is a task on the inference loop (llama.cpp#24866)
     usual_slots = 4
     _totals = Totals()  # they stand while it sleeps and gives no page
@@ -47,14 +55,49 @@ class LlamaCpp(Adapter):
         return facts.engine == cls.engine and bool(facts.sleeping)
 
     @classmethod
+    async def locate(cls, server: Prober) -> Location | None:
+        """On some builds a GET of /metrics wakes a sleeping server. /props never does."""
+        answer = await server.ask(_PROPS)
+        if answer and answer.status not in (200, 404) and answer.headers.get("Server") == "llama.cpp":
+            raise RefusedError(answer)
+        props = answer.json() if answer else None
+        if answer and dig(props, "role", kind=str) == "router":
+            models = await server.json("/models")
+            name = dig(models, "data", 0, "id", kind=str)
+            if name is None or len(models["data"]) > 1:
+                raise RefusedError(answer._replace(status=400), _ROUTER)
+            return Location(f"/metrics?{urlencode({'model': name, **_NO_AUTOLOAD})}")
+        if isinstance(props, dict) and not props.keys().isdisjoint(("total_slots", "is_sleeping")):
+            return Location("/metrics", cls.facts({_PROPS: props}))
+        return None
+
+    @classmethod
+    def safe_query(cls, query: Mapping[str, str]) -> Mapping[str, str]:
+        return _NO_AUTOLOAD if "model" in query else {}
+
+    @classmethod
+    def refusal_hint(cls, answer: Answer) -> str | None:
+        if answer.status == 501:
+            return f"metrics are off; {_SWITCH}"
+        if answer.status == 503 and "loading model" in answer.text[:1000].lower():
+            return "llama.cpp is still loading its model"
+        if answer.status == 400 and "model" in answer.query:
+            return "the router has no such model loaded, and kvgauge never loads one"
+        return None
+
+    @classmethod
+    def page_hint(cls, page: Page) -> str | None:
+        return _SWITCH if '"not_supported_error"' in page.text[:1000] else None
+
+    @classmethod
     def facts(cls, answers: Mapping[str, Any]) -> Facts:
         return Facts(
             engine=cls.engine,
-            version=dig(answers, PROPS, "build_info", kind=str),
-            model=dig(answers, PROPS, "model_alias", kind=str),
-            slots=dig(answers, PROPS, "total_slots"),
-            max_context=dig(answers, PROPS, "default_generation_settings", "n_ctx"),
-            sleeping=dig(answers, PROPS, "is_sleeping", kind=bool),
+            version=dig(answers, _PROPS, "build_info", kind=str),
+            model=dig(answers, _PROPS, "model_alias", kind=str),
+            slots=dig(answers, _PROPS, "total_slots"),
+            max_context=dig(answers, _PROPS, "default_generation_settings", "n_ctx"),
+            sleeping=dig(answers, _PROPS, "is_sleeping", kind=bool),
         )
 
     def read(self, page: Page, facts: Facts, quirks: set[Quirk]) -> list[Reading]:

@@ -39,6 +39,9 @@ class LmDeploy(Adapter):
         prefix_caching="--enable-prefix-caching",
     )
     side_paths = (_ENGINE_INFO,)
+    product, default_port, owner = "LMDeploy", 23333, "lmdeploy"
+    metrics_switch = "--enable-metrics before 0.11, and no --disable-metrics after"
+    metric_prefixes = _PREFIXES
     usual_slots = 128
     poll_interval = 2.0  # only its counters move between two ticks
 

@@ -11,7 +11,7 @@ from kvgauge.scrape import Facts
 
 UNWRITTEN = Quirk("tgi_no_traffic_yet", "waiting", "Gauges that no request has touched yet are missing, and read as 0.")
 
-INFO = "/info"
+_INFO = "/info"
 _CORE = ("request_count", "queue_size", "batch_current_size", "batch_current_max_tokens", "batch_max_total_tokens")
 
 
@@ -23,26 +23,25 @@ class Tgi(Adapter):
         kv_fp8="--kv-cache-dtype fp8_e4m3fn",
         token_budget="--max-batch-prefill-tokens",
     )
-    side_paths = (INFO,)
+    side_paths = (_INFO,)
     usual_slots = 128
+    product, default_port = "TGI", 3000
+    metric_prefixes = ("tgi_",)
+    starts_blank = True
 
     @classmethod
     def recognises(cls, page: Page) -> bool:
-        return page.prefix(["tgi_"], _CORE) is not None
-
-    @classmethod
-    def explains_blank(cls, facts: Facts) -> bool:
-        return facts.engine == cls.engine
+        return page.prefix(cls.metric_prefixes, _CORE) is not None
 
     @classmethod
     def facts(cls, answers: Mapping[str, Any]) -> Facts:
-        limit, longest = dig(answers, INFO, "max_concurrent_requests"), dig(answers, INFO, "max_total_tokens")
+        limit, longest = dig(answers, _INFO, "max_concurrent_requests"), dig(answers, _INFO, "max_total_tokens")
         return Facts(
             engine=cls.engine if limit and longest else None,
-            version=dig(answers, INFO, "version", kind=str),
-            model=dig(answers, INFO, "model_id", kind=str),
+            version=dig(answers, _INFO, "version", kind=str),
+            model=dig(answers, _INFO, "model_id", kind=str),
             slots=limit,
-            capacity_tokens=dig(answers, INFO, "max_batch_total_tokens"),  # up to 2.2
+            capacity_tokens=dig(answers, _INFO, "max_batch_total_tokens"),  # up to 2.2
             max_context=longest,
         )
 

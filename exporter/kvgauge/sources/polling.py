@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from kvgauge.assessment import Assessment
 from kvgauge.pipeline import Monitor
 from kvgauge.scrape import PATIENCE_SECONDS, Scrape
-from kvgauge.sources.effort import aside_if_large
+from kvgauge.sources.large_pages import on_thread_if_large
 from kvgauge.sources.live import LiveEngine
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ async def poll(engine: LiveEngine, monitor: Monitor) -> AsyncGenerator[tuple[Scr
             try:
                 waited = began - last_page if monitor.assessment.up else 0
                 scrape = await engine.scrape(scrape.t, patience(waited, interval))
-                scrape = await aside_if_large(scrape.body, partial(_observe, monitor, scrape))
+                scrape = await on_thread_if_large(scrape.body, partial(_observe, monitor, scrape))
             except Exception as error:  # a fault of ours must not take the engine's pod down
                 _report(error, monitor.assessment.target, faults)
                 # Whatever they remembered may be the cause.
@@ -45,7 +45,8 @@ async def poll(engine: LiveEngine, monitor: Monitor) -> AsyncGenerator[tuple[Scr
                 scrape = replace(scrape, failure="bad_page", problem=_OUR_FAULT)
                 monitor.observe(scrape)
             assessment = monitor.assessment
-            if scrape.facts is None and (monitor.starts != starts or (scrape.status == 200 and not assessment.up)):
+            changed = monitor.starts != starts or (scrape.status == 200 and not assessment.up)
+            if changed and scrape.facts is None and assessment.outage != "balanced":
                 engine.forget()
             if not scrape.failure:
                 last_page = began + scrape.took

@@ -8,36 +8,62 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from kvgauge import limits
 from kvgauge.errors import UserError
 from kvgauge.scrape import Scrape
+from kvgauge.sources.encodings import as_text
 
 log = logging.getLogger(__name__)
 
 _GZIP = b"\x1f\x8b"
 _LATEST = 1e11  # seconds; the year 5000
+_SECONDS_BETWEEN_RUNS = 1.0
+_DECODER = msgspec.json.Decoder(Scrape)
+_WRONG_FIELDS = 'expected a line such as {"t": 0.0, "status": 200, "body": "the page"}'
 
 
 def read_recording(path: Path, progress: Callable[[int], object] = int) -> Iterator[Scrape]:
-    """Streams the scrapes, and tells `progress` how many of the file's bytes have been read."""
-    decoder = msgspec.json.Decoder(Scrape)
+    """Streams the scrapes, and tells `progress` how many of the file's bytes have been read.
+
+    Recordings may have been joined, as with `cat`. Each then starts a new run, and `t` goes on rising.
+    """
+    offset = end = 0.0
+    last_times: dict[frozenset[tuple[str, str]], float] = {}  # by server
+    joined = False
+    for scrape in _scrapes(path, progress):
+        server = frozenset((scrape.labels or {}).items())
+        if scrape.t < last_times.get(server, 0):
+            offset, joined = end + _SECONDS_BETWEEN_RUNS - scrape.t, True
+            last_times.clear()
+        is_first = server not in last_times
+        last_times[server] = scrape.t
+        if joined:
+            scrape = replace(scrape, t=scrape.t + offset, new_run=is_first or None)
+        end = max(end, scrape.t + scrape.took)
+        yield scrape
+
+
+def _scrapes(path: Path, progress: Callable[[int], object]) -> Iterator[Scrape]:
     count = number = 0
     with path.open("rb") as file:
-        lines = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP) else file
         try:
+            data = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP) else file
+            lines = as_text(data, data.peek(4))
             while line := lines.readline(limits.RECORD_BYTES + 1):
                 number += 1
                 if len(line) > limits.RECORD_BYTES:
                     raise UserError(f"{path}, line {number}: longer than {limits.RECORD_BYTES // limits.MIB} MiB")
-                if not (text := line.decode("utf-8-sig", "replace").strip()):
+                if not (text := line.lstrip("\ufeff").strip()):  # a joined part may have its own byte order mark
                     continue
                 try:
-                    scrape = decoder.decode(text)
+                    scrape = _DECODER.decode(text)
                 except (msgspec.DecodeError, RecursionError) as error:
-                    if count and not line.endswith(b"\n"):
+                    if count and not line.endswith("\n"):
                         raise EOFError from None
-                    raise UserError(f"{path}, line {number}: not a scrape of a recording: {error}") from None
+                    fault = _WRONG_FIELDS if isinstance(error, msgspec.ValidationError) else "it is not JSON"
+                    raise UserError(f"{path}, line {number}: not a scrape of a recording: {fault}") from None
                 if not all(0 <= (seconds or 0) < _LATEST for seconds in (scrape.t, scrape.took, scrape.time)):
                     raise UserError(f"{path}, line {number}: a time is out of range; times are in seconds")
                 count += 1

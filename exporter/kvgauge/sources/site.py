@@ -1,45 +1,36 @@
 """An engine's address: where its paths are, and what its side endpoints have said since it started."""
 
-import asyncio
 import re
 from typing import Any
 
 import httpx
-import msgspec
 
 from kvgauge import limits
-from kvgauge.sources.client import Answer, Client, FetchError
+from kvgauge.engines import ADAPTERS
+from kvgauge.engines.adapter import dig
+from kvgauge.engines.probing import Answer
+from kvgauge.sources.client import Client, FetchError
 
 _SIDE_SECONDS = 2.0
 _TRIES = 3
 # A path that is not there will not come. Any other failure may pass.
 _FINAL = (200, 400, 404, 405, 501)
-# What follows the server's root in a URL that a user may give: a page, or an OpenAI client's base.
-_PAST_ROOT = re.compile(r"(?:/prometheus|/v1)?(/[^/]*metrics[^/]*(?:/engine)?)?/*$")
+_PAGE_PATHS = {"/metrics/engine", *(path for adapter in ADAPTERS for path in adapter.page_paths)}
+# A last segment such as /engine_metrics or /llm-metrics, which may be a page or the prefix of an engine's paths.
+_PAGE_OR_PREFIX = re.compile(r"/[^/]*(?:metrics|federate)[^/]*$")
 
 
 class Site:
-    def __init__(self, client: Client) -> None:
-        self._client = client
-        given = client.url
-        path = given.raw_path.decode().partition("?")[0]
-        past_root = _PAST_ROOT.search(path)
-        assert past_root is not None  # every part of it is optional
-        # A llama.cpp router would load the model that a request names.
-        self._given = given.copy_set_param("autoload", "false") if "model" in given.params else given
-        self._root = path[: past_root.start()]
-        # A plain /metrics may be what a user guessed, and is no safer to read than a base URL.
-        self.page = self._given if past_root[1] and past_root[0].rstrip("/") != "/metrics" else None
+    def __init__(self, client: Client, given: httpx.URL, root: str, page: httpx.URL | None = None) -> None:
+        self.page = page  # where the URL named one
+        self._client, self._given, self._root = client, given, root
         self._answers: dict[str, Any] = {}
         self._tries_left: dict[str, int] = {}
-
-    def path(self, path: str) -> str:
-        return self._root + path
 
     def url(self, path: str) -> httpx.URL:
         """The given query goes with every path: it may hold a key, or name the model."""
         path, _, query = path.partition("?")
-        url = self._given.copy_with(path=self.path(path))
+        url = self._given.copy_with(path=self._root + path)
         return url.copy_merge_params(httpx.QueryParams(query)) if query else url
 
     def forget(self) -> None:
@@ -49,33 +40,45 @@ class Site:
     def may_yet_answer(self, path: str) -> bool:
         return self._tries_left.get(path, _TRIES) > 0
 
-    async def probe(self, path: str, limit: int = limits.PAGE_BYTES) -> Answer | None:
+    async def ask(self, path: str, limit: int = limits.PAGE_BYTES, timeout: float | None = None) -> Answer | None:
         """Asks for a path that only some engines have."""
         try:
-            return await self._client.get(self.url(path), limit)
+            return (await self._client.get(self.url(path), limit, timeout))[1]
         except FetchError as error:
-            if error.outcome == "unreachable":
+            if error.outcome in ("unreachable", "timeout"):
                 raise
             return None
 
-    async def side(self, path: str) -> Any:
+    async def json(self, path: str) -> Any:
         """A side endpoint's JSON, or None. Each is asked once, or a few times if it fails."""
         if self.may_yet_answer(path):
             self._tries_left[path] = self._tries_left.get(path, _TRIES) - 1
             try:
-                async with asyncio.timeout(_SIDE_SECONDS):
-                    answer = await self.probe(path, limits.SIDE_BYTES)
-            except (TimeoutError, FetchError):
+                # It gets twice the time of the last answer, so that a slow engine is heard too.
+                timeout = max(_SIDE_SECONDS, 2 * self._client.last_answer_seconds)
+                answer = await self.ask(path, limits.SIDE_BYTES, timeout)
+            except FetchError:
                 return None
             if answer is None or answer.status in _FINAL:
-                self._answers[path], self._tries_left[path] = json_of(answer), 0
+                self._answers[path], self._tries_left[path] = answer.json() if answer else None, 0
         return self._answers.get(path)
 
+    async def owner(self) -> str | None:
+        owner: str | None = dig(await self.json("/v1/models"), "data", 0, "owned_by", kind=str)
+        return owner
 
-def json_of(answer: Answer | None) -> Any:
-    if answer is None or answer.status != 200:
-        return None
-    try:
-        return msgspec.json.decode(answer.text)
-    except (msgspec.DecodeError, RecursionError):
-        return None
+
+def sites_of(client: Client) -> list[Site]:
+    """The ways to take the user's URL, the likeliest first."""
+    given = client.url
+    for adapter in ADAPTERS:
+        if safe := adapter.safe_query(given.params):
+            given = given.copy_merge_params(safe)
+    path = given.raw_path.decode().partition("?")[0].rstrip("/")
+    if page := max((known for known in _PAGE_PATHS if path.endswith(known)), key=len, default=None):
+        # A plain /metrics may be what a user guessed, and is no safer to read than a base URL.
+        return [Site(client, given, path.removesuffix(page), None if page == "/metrics" else given)]
+    as_prefix = Site(client, given, path.removesuffix("/v1"))  # an OpenAI client's base URL ends in /v1
+    if last := _PAGE_OR_PREFIX.search(path):
+        return [Site(client, given, path[: last.start()], given), as_prefix]
+    return [as_prefix]

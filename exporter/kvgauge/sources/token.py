@@ -7,13 +7,14 @@ from pathlib import Path
 from kvgauge import limits
 from kvgauge.errors import UserError
 from kvgauge.settings import Settings
+from kvgauge.sources.encodings import as_text
 
 
 def bearer_token(settings: Settings) -> str | None:
     if settings.token_file:
         try:
-            with Path(settings.token_file).open(encoding="utf-8-sig", errors="replace") as file:
-                place, token = "token_file", file.read(limits.SETTINGS_BYTES).strip()
+            with Path(settings.token_file).open("rb") as file:
+                place, token = "token_file", as_text(file, file.peek(4)).read(limits.SETTINGS_BYTES).strip()
         except OSError as error:
             # The name is not quoted: it may be the token itself, given by mistake.
             raise UserError(f"token_file must name a file that holds the token: {error.strerror}") from None

@@ -9,12 +9,13 @@ from kvgauge.engines.sglang import quirks as known
 from kvgauge.engines.sglang import totals
 from kvgauge.engines.sglang.copies import counted_once, process
 from kvgauge.engines.sglang.rank import counts_events, read_rank
+from kvgauge.engines.vllm import ray
 from kvgauge.page.page import Page, View
 from kvgauge.page.parser import Labels
 from kvgauge.reading import Pace, Reading, Role, Totals
 from kvgauge.scrape import Facts
 
-_PREFIXES = ("sglang:", "sglang_")
+_PREFIXES = ("sglang:", "sglang_", "ray_sglang_", "ray_sglang:")
 _OF_RANKS = ("num_running_reqs", "num_queue_reqs", "token_usage", "kv_used_tokens", "max_total_num_tokens")
 _CORE = (*_OF_RANKS, "prompt_tokens_total")
 _ROLES: dict[str | None, Role] = {"prefill": "prefill", "decode": "decode"}
@@ -36,6 +37,9 @@ class Sglang(Adapter):
         host_tier="--enable-hierarchical-cache --hicache-size",
         kv_events="""--kv-events-config '{"publisher": "zmq"}'""",
     )
+    product, default_port, owner = "SGLang", 30000, "sglang"
+    metrics_switch = "--enable-metrics"
+    metric_prefixes = _PREFIXES
     side_paths = (_LOADS,)
     older_paths: ClassVar = {_LOADS: _SERVER_INFO}
     usual_slots = 2048  # the least that it derives from the pool's size
@@ -55,6 +59,14 @@ class Sglang(Adapter):
             capacity_tokens=dig(answer, "loads", 0, "max_total_num_tokens") or dig(answer, "max_total_num_tokens"),
         )
 
+    @classmethod
+    def page_hint(cls, page: Page) -> str | None:
+        if any(name.startswith(("smg_", "sgl_router_")) for name in page.names):
+            return "this is a router (SGLang's model gateway): read its workers, or its /engine_metrics"
+        if any(name.startswith(("sglang:http_", "sglang_http_")) for name in page.names):
+            return "SGLang has published no load yet; it may still be starting"
+        return None
+
     def read(self, page: Page, facts: Facts, quirks: set[Quirk]) -> list[Reading]:
         prefix = page.prefix(_PREFIXES, _CORE) or ""
         if prefix != "sglang:":
@@ -62,6 +74,8 @@ class Sglang(Adapter):
         engine = page.under(prefix)
         self.poll_interval = 1.0 if prefix + "scheduler_iterations_total" in page.names else _RESTFUL_INTERVAL
         pace = Pace(linger=0 if prefix + "kv_cache_memory_usage_gb" in page.names else _IDLE_REFRESH)
+        if prefix.startswith("ray_"):
+            pace = pace._replace(period=ray.PACE.period, linger=max(pace.linger, ray.PACE.linger))
 
         # In some releases only the schedulers name their role.
         named = {_role(labels) for labels, _ in engine.samples(engine.first(*_CORE) or "")}

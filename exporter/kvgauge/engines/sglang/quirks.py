@@ -1,6 +1,6 @@
 from kvgauge.engines.adapter import Quirk
 
-SPELLING = Quirk("sglang_other_prefix", "", "Names spelt with sglang_ are read as sglang: names.")
+SPELLING = Quirk("sglang_other_prefix", "", "Names spelt with sglang_, or by Ray, are read as sglang: names.")
 COPIES = Quirk("sglang_rank_copies", "", "Tensor, pipeline and expert ranks repeat the same values, which count once.")
 PRIORITIES = Quirk(
     "sglang_priority_totals", "waiting", "A total stands beside its parts by priority, and counts alone."

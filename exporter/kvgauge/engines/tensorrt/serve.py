@@ -1,5 +1,6 @@
 """trtllm-serve's page at /prometheus/metrics, which a Dynamo worker passes on too."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -7,10 +8,12 @@ from typing import Any
 from kvgauge.engines import dynamo
 from kvgauge.engines.adapter import Adapter, Flags, Quirk, dig
 from kvgauge.engines.arithmetic import Part, either, minus, plus, rest, share
+from kvgauge.engines.probing import Location, Prober
 from kvgauge.engines.servers import with_server
 from kvgauge.engines.tensorrt.blocks import Blocks, DevicePool
 from kvgauge.engines.tensorrt.processes import LiveProcess
 from kvgauge.engines.tensorrt.requests import LAST_BATCH, at_limit
+from kvgauge.engines.unknown import is_blank
 from kvgauge.page.page import Page, View
 from kvgauge.reading import Pace, Reading, Tier, Totals
 from kvgauge.scrape import Facts
@@ -30,6 +33,10 @@ _GAUGES = (
 _OF_RANKS = (*_GAUGES, "kv_cache_missed_blocks_total")
 _CORE = (*_OF_RANKS, "request_success_total", "prompt_tokens_total", "kv_cache_config_info", "model_config_info")
 _USUAL_BLOCK = 32
+_PAGE = "/prometheus/metrics"
+_OPTIONS = "return_perf_metrics: true and enable_iter_perf_stats: true"
+_OWN_SERIES = re.compile(r"^(?:trtllm[_:]|request_success_total)", re.MULTILINE)
+_STATISTICS = re.compile(r"\s*\[\s*[\]{]")  # a JSON list of steps
 
 
 class TrtllmServe(Adapter):
@@ -42,7 +49,12 @@ class TrtllmServe(Adapter):
         adapters="lora_config.max_loras",
         prefix_caching="kv_cache_config.enable_block_reuse: true",
     )
+    product, owner = "trtllm-serve", "tensorrt_llm"
+    metrics_switch = f"{_OPTIONS} in its options, to serve {_PAGE}"
+    metric_prefixes = _PREFIXES
+    page_paths = (_PAGE,)
     side_paths = ("/version",)
+    starts_blank = True
     usual_slots = 2048
 
     def __init__(self, settings: Settings) -> None:
@@ -55,12 +67,30 @@ class TrtllmServe(Adapter):
         return _prefix(page) is not None
 
     @classmethod
-    def explains_blank(cls, facts: Facts) -> bool:
-        return facts.engine == cls.engine
+    async def locate(cls, server: Prober) -> Location | None:
+        """Its /metrics hands each step's statistics to one reader only, so a GET takes them from the others."""
+        answer = await server.ask(_PAGE)
+        # Some servers answer on every path, so a success alone shows nothing.
+        if answer and answer.status == 200:
+            not_used_yet = is_blank(answer.text) and dig(await server.json("/version"), "version", kind=str)
+            if not_used_yet or _OWN_SERIES.search(answer.text):
+                return Location(_PAGE)
+        return Location(_PAGE) if await server.owner() == cls.owner else None
+
+    @classmethod
+    def harmed_by_reading(cls, text: str) -> bool:
+        return _STATISTICS.match(text) is not None
+
+    @classmethod
+    def page_hint(cls, page: Page) -> str | None:
+        if cls.harmed_by_reading(page.text):
+            return f"this is JSON; the Prometheus page of trtllm-serve is at {_PAGE}, and needs {_OPTIONS}"
+        return None
 
     @classmethod
     def facts(cls, answers: Mapping[str, Any]) -> Facts:
-        return Facts(engine=cls.engine, version=dig(answers, "/version", "version", kind=str))
+        version = dig(answers, "/version", "version", kind=str)
+        return Facts(engine=cls.engine if version else None, version=version)
 
     def read(self, page: Page, facts: Facts, quirks: set[Quirk]) -> list[Reading]:
         engine = page.under(_prefix(page) or "")

@@ -22,6 +22,7 @@ class Triton(Adapter):
         token_budget="trtllm-build --max_num_tokens",
         prefix_caching="enable_kv_cache_reuse",
     )
+    product, default_port = "Triton", 8002
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
@@ -30,6 +31,12 @@ class Triton(Adapter):
     @classmethod
     def recognises(cls, page: Page) -> bool:
         return page.prefix([""], _CORE) is not None
+
+    @classmethod
+    def page_hint(cls, page: Page) -> str | None:
+        if any(name.startswith("nv_") for name in page.names):
+            return "this Triton has no TensorRT-LLM or vLLM model loaded"
+        return None
 
     def read(self, page: Page, facts: Facts, quirks: set[Quirk]) -> list[Reading]:
         models = page.split(lambda labels: (labels.get("model", ""), labels.get("version", ""))).parts(_CORE)

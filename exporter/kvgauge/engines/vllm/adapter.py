@@ -21,6 +21,9 @@ from kvgauge.settings import Settings
 
 _PREFIXES = ("vllm:", "vllm_", "ray_vllm:", "ray_vllm_")
 _CORE = (NEW_NAME, OLD_NAME, "num_requests_running", "num_requests_waiting", "prompt_tokens_total")
+_SERVER_INFO = "/server_info?config_format=json"  # served only with VLLM_SERVER_DEV_MODE=1
+# The production stack's router publishes its own counts of requests under vLLM's names.
+_OF_ROUTER = ("current_qps", "healthy_pods_total", "num_incoming_requests_total")
 
 
 class _Place(NamedTuple):
@@ -41,7 +44,10 @@ class Vllm(Adapter):
         host_tier="--kv-offloading-size",
         kv_events="""--kv-events-config '{"enable_kv_cache_events": true, "publisher": "zmq"}'""",
     )
-    side_paths = ("/version", "/v1/models")
+    product, default_port = "vLLM", 8000
+    metric_prefixes = _PREFIXES
+    page_paths = ("/metrics", "/v1/metrics")  # the second is NIM's
+    side_paths = ("/version", "/v1/models", _SERVER_INFO)
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
@@ -50,12 +56,21 @@ class Vllm(Adapter):
 
     @classmethod
     def recognises(cls, page: Page) -> bool:
-        return _prefix(page) is not None
+        return _prefix(page) is not None and not _is_router(page)
+
+    @classmethod
+    def page_hint(cls, page: Page) -> str | None:
+        if _is_router(page):
+            return "this is a router (vLLM's production stack): read the engines behind it"
+        if page.names and all(name.startswith(("python_", "process_", "http_")) for name in page.names):
+            return "the page has only a web server's metrics; if this is vLLM, start it without --disable-log-stats"
+        return None
 
     @classmethod
     def facts(cls, answers: Mapping[str, Any]) -> Facts:
         return Facts(
             version=dig(answers, "/version", "version", kind=str),
+            slots=dig(answers, _SERVER_INFO, "vllm_config", "scheduler_config", "max_num_seqs"),
             max_context=dig(answers, "/v1/models", "data", 0, "max_model_len"),
         )
 
@@ -117,6 +132,11 @@ def _front_door(server: View) -> dict[str, float]:
         # A refused request is never rendered, and that family appears only with the first that is.
         counts["arrived"] = (counts["arrived"] or 0) + counts["rejected"]
     return {name: count for name, count in counts.items() if count is not None}
+
+
+def _is_router(page: Page) -> bool:
+    # A collector's page can hold a router's series beside those of engines, which always count prompt tokens.
+    return bool(page.prefix(_PREFIXES, _OF_ROUTER)) and not page.prefix(_PREFIXES, ["prompt_tokens_total"])
 
 
 def _prefix(page: Page) -> str | None:
