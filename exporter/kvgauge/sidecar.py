@@ -6,9 +6,9 @@ import os
 import select
 import signal
 import sys
-from collections import Counter
-from collections.abc import AsyncIterator, Coroutine, Sequence
-from contextlib import aclosing, asynccontextmanager, closing, suppress
+from collections import defaultdict
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import asynccontextmanager, closing, suppress
 from typing import Any
 
 import uvloop
@@ -16,13 +16,13 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from kvgauge import limits
+from kvgauge.assessment import Assessment
 from kvgauge.errors import UserError
+from kvgauge.fleet.following import follower_of
+from kvgauge.fleet.monitors import Fleet
 from kvgauge.outputs.changes import ChangeLog
 from kvgauge.outputs.routes import Routes
-from kvgauge.pipeline import Monitor
 from kvgauge.settings import Settings
-from kvgauge.sources.live import LiveEngine
-from kvgauge.sources.polling import poll
 
 log = logging.getLogger(__name__)
 
@@ -84,31 +84,28 @@ def run_sidecar(settings: Settings) -> None:
 
 
 async def serve(settings: Settings) -> None:
-    engines = [LiveEngine(url, settings) for url in settings.engine_url]
-    monitors = [Monitor(target, settings) for target in _targets(engines)]
-    routes = Routes(monitors)
-
-    async def follow(engine: LiveEngine, monitor: Monitor) -> None:
-        changes = ChangeLog()
-        async with aclosing(poll(engine, monitor)) as polls:
-            async for _, assessment in polls:
-                routes.changed(assessment)
-                changes.note(assessment)
-
-    async with listening(routes, settings) as url, asyncio.TaskGroup() as pollers:
+    fleet = Fleet(settings)
+    follower, routes = follower_of(fleet), Routes(fleet)
+    async with listening(routes, settings) as url:
         log.info("serving %s/metrics", url)
-        for engine, monitor in zip(engines, monitors, strict=True):
-            pollers.create_task(follow(engine, monitor))
+        await follower.run(_Outputs(routes))
 
 
-def _targets(engines: Sequence[LiveEngine]) -> list[str]:
-    """Host and port; numbered where several engines are behind one."""
-    seen: Counter[str] = Counter()
-    targets = []
-    for engine in engines:
-        seen[engine.target] += 1
-        targets.append(engine.target if seen[engine.target] == 1 else f"{engine.target}#{seen[engine.target]}")
-    return targets
+class _Outputs:
+    """Tells the routes and the log what happens to each server."""
+
+    def __init__(self, routes: Routes) -> None:
+        self._routes = routes
+        self._logs: dict[str, ChangeLog] = defaultdict(ChangeLog)
+        self.source_problem = routes.source_problem
+
+    def changed(self, assessment: Assessment) -> None:
+        self._routes.changed(assessment)
+        self._logs[assessment.target].note(assessment)
+
+    def forget(self, assessment: Assessment) -> None:
+        self._routes.forget(assessment)
+        self._logs.pop(assessment.target, None)
 
 
 def _log_has_room(_: logging.LogRecord) -> bool:

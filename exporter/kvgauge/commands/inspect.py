@@ -6,13 +6,14 @@ from contextlib import aclosing
 from pathlib import Path
 
 from kvgauge import settings
-from kvgauge.assessment import Assessment
 from kvgauge.commands.sources import is_url
 from kvgauge.diagnosis.engine import diagnose
 from kvgauge.diagnosis.findings import Diagnosis
 from kvgauge.diagnosis.glance import USUAL_SECONDS, Glance
+from kvgauge.diagnosis.states import URGENCY
 from kvgauge.errors import UsageError, UserError
-from kvgauge.pipeline import Monitor
+from kvgauge.fleet.address import Address
+from kvgauge.fleet.monitors import Fleet
 from kvgauge.settings import Settings
 from kvgauge.sources.pages import read_pages
 
@@ -36,9 +37,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help=f"how long to watch a URL (default: {USUAL_SECONDS:g}, or longer if the engine may be stalled)",
     )
-    settings.add_flags(
-        parser, (*settings.CONNECTION_FLAGS, "max_concurrency", "kv_capacity_tokens", "slo_ttft", "slo_itl")
-    )
+    engine = "max_concurrency", "kv_capacity_tokens", "kv_events"
+    settings.add_flags(parser, (*settings.CONNECTION_FLAGS, *engine, "slo_ttft", "slo_itl"))
 
 
 def run(options: argparse.Namespace) -> None:
@@ -46,54 +46,58 @@ def run(options: argparse.Namespace) -> None:
         raise UsageError("--watch gives a table or JSON; for a live Prometheus page, run `kvgauge serve`")
     if any(map(is_url, options.sources)):
         if len(options.sources) > 1:
-            raise UsageError("give one URL, or saved pages, but not several URLs or both")
+            raise UsageError("give one URL, or saved pages; `kvgauge top` takes several URLs")
         options.poll_interval = options.interval
-        diagnosis = diagnose(_from_url(options, settings.load(options)))
-        advice = diagnosis.headline.next_step
+        diagnoses = _diagnoses(_from_url(options, settings.load(options)))
+        advice = diagnoses[0].headline.next_step
     else:
         if options.watch or options.duration:
             raise UsageError("--watch and --duration need a URL")
-        diagnosis = diagnose(_from_pages(options, settings.load(options)))
+        diagnoses = _diagnoses(_from_pages(options, settings.load(options)))
         advice = "A recording goes to `kvgauge replay`." if options.sources[-1].endswith((".jsonl", ".gz")) else None
 
-    assessment = diagnosis.assessment
-    if not options.watch and (assessment.up or options.format != "table"):
-        _print(diagnosis, options)
-    if not assessment.up:
+    any_up, worst = any(diagnosis.assessment.up for diagnosis in diagnoses), diagnoses[0].assessment
+    if not options.watch and (any_up or options.format != "table"):
+        _print(diagnoses, options)
+    if not any_up:
         from kvgauge.outputs.terminal.text import printable
 
-        raise UserError(printable(f"{assessment.target}: {assessment.problem}. {advice or ''}".rstrip()))
+        raise UserError(printable(f"{worst.target}: {worst.problem}. {advice or ''}".rstrip()))
 
 
-def _from_pages(options: argparse.Namespace, chosen: Settings) -> Assessment:
+def _diagnoses(address: Address) -> list[Diagnosis]:
+    """One for each server on the page, worst first."""
+    return sorted(map(diagnose, address.assessments), key=lambda one: -URGENCY[one.headline.state])
+
+
+def _from_pages(options: argparse.Namespace, chosen: Settings) -> Address:
     last = options.sources[-1]
-    monitor = Monitor("stdin" if last == "-" else Path(last).name, chosen)
+    address = Address("stdin" if last == "-" else Path(last).name, Fleet(chosen))
     scrapes = read_pages(options.sources, options.interval or _FILE_INTERVAL)
     for number, (name, scrape) in enumerate(zip(options.sources, scrapes, strict=True), 1):
-        if not monitor.observe(scrape).up and number < len(options.sources):
+        if not address.observe(scrape).up and number < len(options.sources):
             print(f"kvgauge: {name!r} was no engine's page, and counts as a failed scrape", file=sys.stderr)
-    return monitor.assessment
+    return address
 
 
-def _from_url(options: argparse.Namespace, chosen: Settings) -> Assessment:
+def _from_url(options: argparse.Namespace, chosen: Settings) -> Address:
     from rich.console import Console
 
+    from kvgauge.fleet.following import address_of
     from kvgauge.outputs.terminal.live import following
     from kvgauge.sidecar import run_until_signal
-    from kvgauge.sources.live import LiveEngine
     from kvgauge.sources.polling import poll
 
-    engine = LiveEngine(settings.normal_url(options.sources[0]), chosen)
-    monitor = Monitor(engine.target, chosen)
+    engine, address = address_of(options.sources[0], chosen)
     glance = Glance()
 
-    async def follow(show: Callable[[Diagnosis], None] | None = None) -> None:
-        async with aclosing(poll(engine, monitor)) as polls:
-            async for _, assessment in polls:
+    async def follow(show: Callable[[list[Diagnosis]], None] | None = None) -> None:
+        async with aclosing(poll(engine, address)) as polls:
+            async for scrape, assessment in polls:
                 if show:
-                    show(diagnose(assessment))
+                    show(_diagnoses(address))
                 if options.duration:
-                    if assessment.t >= options.duration - 0.05 or not (assessment.up or show):
+                    if scrape.t >= options.duration - 0.05 or not (assessment.up or show):
                         return
                 elif not show and glance.is_enough(assessment):
                     return
@@ -102,24 +106,31 @@ def _from_url(options: argparse.Namespace, chosen: Settings) -> Assessment:
         with Console(stderr=True).status("Watching the engine for a few seconds"):
             run_until_signal(follow())
     elif options.format == "json":
-        run_until_signal(follow(lambda diagnosis: _print(diagnosis, options)))
+        run_until_signal(follow(lambda diagnoses: _print(diagnoses, options)))
     else:
         with following(explain=options.explain) as redraw:
-            run_until_signal(follow(redraw))
-    return monitor.assessment
+            run_until_signal(follow(lambda diagnoses: redraw(diagnoses[0])))
+    return address
 
 
-def _print(diagnosis: Diagnosis, options: argparse.Namespace) -> None:
+def _print(diagnoses: list[Diagnosis], options: argparse.Namespace) -> None:
     if options.format == "prometheus":
-        from kvgauge.outputs.exposition import Exposition
+        from kvgauge.outputs.exposition import metrics_page
 
-        sys.stdout.buffer.write(Exposition().page([diagnosis.assessment]).encode(errors="replace"))
+        sys.stdout.buffer.write(metrics_page([one.assessment for one in diagnoses]))
     elif options.format == "json":
         from kvgauge.outputs.document import document
 
-        print(json.dumps(document(diagnosis, explain=options.explain), indent=None if options.watch else 2), flush=True)
+        documents = [document(diagnosis, explain=options.explain) for diagnosis in diagnoses]
+        # The worst server stands at the top level, where scripts find a page's only server.
+        whole = documents[0] | ({"servers": documents} if len(documents) > 1 else {})
+        print(json.dumps(whole, indent=None if options.watch else 2), flush=True)
     else:
         from kvgauge.outputs.terminal.report import report
         from kvgauge.outputs.terminal.text import show
 
-        show(report(diagnosis, explain=options.explain))
+        if len(diagnoses) > 1:
+            print(f"This page holds {len(diagnoses)} servers. The worst comes first.")
+        for diagnosis in diagnoses:
+            print(end="\n" * (len(diagnoses) > 1))
+            show(report(diagnosis, explain=options.explain))

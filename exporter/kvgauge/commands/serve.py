@@ -1,6 +1,7 @@
 import argparse
 
-from kvgauge import imports, settings
+from kvgauge import settings
+from kvgauge.commands.period import check_source
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -9,7 +10,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    from kvgauge.sidecar import run_sidecar  # slow to import, and not needed for --help
+
     chosen = settings.load(options)
-    with imports.lean():
-        from kvgauge.sidecar import run_sidecar
+    check_source(options, "--engine-url", options.engine_url)
     run_sidecar(chosen)

@@ -1,15 +1,19 @@
 """The questions that adapters ask of a page. Every answer is None where the page does not tell."""
 
 import math
-from collections.abc import Callable, Collection, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from typing import Generic, TypeVar
+
+from prometheus_client.utils import floatToGoString
 
 from kvgauge import limits
 from kvgauge.errors import PageError
-from kvgauge.page.parser import Labels, Parser, Sample
+from kvgauge.page.parser import Labels, Parser, Sample, timestamps
 from kvgauge.reading import Histogram
 
 Key = TypeVar("Key", bound=Hashable)
+
+_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 
 
 class View:
@@ -94,12 +98,42 @@ class Page(View):
             return parsed[name]
 
         super().__init__(samples)
-        self.text = text
+        self._text, self._runs = text, runs
         self.names: Collection[str] = runs.keys()
+
+    @property
+    def text(self) -> str:
+        return self._text
 
     def prefix(self, prefixes: Iterable[str], names: Collection[str]) -> str | None:
         """The first prefix under which the page has one of these names."""
         return next((prefix for prefix in prefixes if any(prefix + name in self.names for name in names)), None)
+
+    def timestamps(self, name: str) -> list[Sample]:
+        """The family's series that carry a timestamp, as a federation page's do, with that in place of the value."""
+        return timestamps(self._runs.get(name, []))
+
+
+class SampledPage(Page):
+    """One server's samples, taken from a query's result or from a page that holds several servers."""
+
+    def __init__(self, families: Mapping[str, list[Sample]]) -> None:
+        View.__init__(self, lambda name: families.get(name, []))
+        self._runs = {}
+        self.names = families.keys()
+
+    @property
+    def text(self) -> str:
+        return "".join(
+            f"{name}{{{_pairs(labels)}}} {floatToGoString(value)}\n"  # type: ignore[no-untyped-call]
+            for name in self.names
+            for labels, value in self.samples(name)
+        )
+
+
+def _pairs(labels: Labels) -> str:
+    """A name such as k8s.pod.name must be quoted, and only the newest parsers read that."""
+    return ",".join(f'{name}="{value.translate(_ESCAPES)}"' for name, value in labels.items() if name.isidentifier())
 
 
 def _sum(values: list[float]) -> float:

@@ -47,9 +47,7 @@ class Parser:
     """Parses one engine's successive pages. `aliases` maps a new or forked name to a known one."""
 
     def __init__(self, aliases: Mapping[str, str] | None = None) -> None:
-        self._aliases = {
-            new + part: known + part for new, known in (aliases or {}).items() for part in _HISTOGRAM_PARTS
-        }
+        self._aliases = sample_aliases(aliases or {})
         self._families: dict[str, _Family] = {}
         self._earlier: dict[str, _Family] = {}
         self._lines = self._labels = 0  # read from this page
@@ -84,6 +82,16 @@ class Parser:
         return family.samples
 
 
+def sample_aliases(aliases: Mapping[str, str]) -> dict[str, str]:
+    """The `metric_names` setting, extended to the samples of histograms."""
+    return {new + part: known + part for new, known in aliases.items() for part in _HISTOGRAM_PARTS}
+
+
+def timestamps(runs: list[str]) -> list[Sample]:
+    lines = (_head_and_fields(line) for run in runs for line in run.split("\n"))
+    return [Sample(_series(head)[0], _number(fields[1])) for head, fields in lines if len(fields) > 1]
+
+
 def _with_new_values(last: _Family, text: str) -> _Family | None:
     """The usual case, with no loop in Python: the same series in the same order, each followed by a number."""
     words = text.split(maxsplit=2 * len(last.samples))
@@ -100,17 +108,22 @@ def _parsed(text: str, known: Mapping[str, _Series]) -> tuple[dict[str, _Series]
     series: dict[str, _Series] = {}
     found: dict[object, Sample] = {}
     for line in text.split("\n"):
-        if len(line) > limits.SERIES_CHARACTERS:
-            raise PageError(f"a series is longer than {limits.SERIES_CHARACTERS:,} characters: {line[:60]!r}")
-        line = _EXEMPLAR.sub("", line.strip())
-        labels_end = line.rfind("}") + 1 or len(line.split()[0])
-        head, fields = line[:labels_end], line[labels_end:].split()
+        head, fields = _head_and_fields(line)
         labels, identity = series[head] = known.get(head) or series.get(head) or _series(head)
         value = _number(fields[0]) if fields else math.nan
         if identity in found and found[identity].value != value:
             value = math.nan
         found[identity] = Sample(labels, value)
     return series, list(found.values())
+
+
+def _head_and_fields(line: str) -> tuple[str, list[str]]:
+    """The name with its labels, and what follows: the value and perhaps a timestamp."""
+    if len(line) > limits.SERIES_CHARACTERS:
+        raise PageError(f"a series is longer than {limits.SERIES_CHARACTERS:,} characters: {line[:60]!r}")
+    line = _EXEMPLAR.sub("", line.strip())
+    labels_end = line.rfind("}") + 1 or len(line.split()[0])
+    return line[:labels_end], line[labels_end:].split()
 
 
 def _series(head: str) -> _Series:

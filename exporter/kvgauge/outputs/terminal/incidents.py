@@ -1,12 +1,13 @@
-"""The story of a run: a table of its incidents, and what was found at the worst moment of each."""
+"""The story of a run: tables of its incidents and warnings, and what was found at the worst moment of the longest."""
 
-from datetime import UTC, datetime
+import heapq
+from collections.abc import Iterator, Sequence
 
 from rich.console import Group, RenderableType
 from rich.table import Table
 
-from kvgauge.diagnosis.incidents import Incident, Story
-from kvgauge.diagnosis.words import clock, count, duration, percent
+from kvgauge.diagnosis.incidents import MOST_INCIDENTS, Incident, Story
+from kvgauge.diagnosis.words import UNKNOWN, clock, clock_time, count, duration, percent
 from kvgauge.outputs.terminal.text import COLOURS, labelled, text
 
 _TOLD_IN_FULL = 5
@@ -15,40 +16,77 @@ _TOLD_IN_FULL = 5
 def incident_report(story: Story) -> RenderableType:
     title = f"{story.subject}; {count(story.scrapes, 'scrape')} over {duration(story.seconds)}"
     if story.began is not None:
-        title += f" from {datetime.fromtimestamp(max(story.began, 0), UTC):%Y-%m-%d %H:%M:%S} UTC"
+        title += f" from {clock_time(story.began, date=True)}"
     parts: list[RenderableType] = [text(title, "dim"), ""]
+    incidents, warnings = _longest(story.incidents, MOST_INCIDENTS), _longest(story.warnings, MOST_INCIDENTS)
+    if not incidents:
+        parts += [_no_incident(story), ""]
+    for heading, listed in (("Incident", incidents), ("Warning", warnings)):
+        for table in _tables(heading, listed):
+            parts += [table, ""]
+    if only_in_json := len(story.incidents) + len(story.warnings) - len(incidents) - len(warnings):
+        parts += [text(f"--format json has {count(only_in_json, 'shorter incident')} more."), ""]
+    if story.unlisted:
+        parts += [text(f"Not listed: {count(story.unlisted, 'shorter incident')}."), ""]
     notes = labelled()
-    if story.incidents:
-        parts += [_table(story.incidents), ""]
-        if story.unlisted:
-            parts += [text(f"Not listed: {count(story.unlisted, 'shorter incident')}."), ""]
-        longest = sorted(story.incidents, key=lambda incident: -incident.seconds)[:_TOLD_IN_FULL]
-        for incident in sorted(longest, key=lambda incident: incident.start):
-            finding = incident.finding
-            notes.add_row(f"From {clock(incident.start)}", text(finding.verdict, f"bold {COLOURS[finding.severity]}"))
-            notes.add_row("", text(finding.next_step or ""))
-    elif not story.load_known:
-        parts += [text("Never down, but its load is unknown: no page counts running or waiting requests.", "bold"), ""]
-    else:
-        usage = story.highest_raw_usage
-        peak = "" if usage is None else f" The raw KV gauge peaked at {percent(usage)}."
-        parts += [text(f"No incident: the engine was never seen saturated, stalled or down.{peak}", "bold green"), ""]
+    for incident in [*_longest(incidents, _TOLD_IN_FULL), *_longest(warnings, _TOLD_IN_FULL)]:
+        finding = incident.finding
+        verdict = f"{incident.server}: {finding.verdict}" if incident.labels else finding.verdict
+        notes.add_row(f"From {_start(incident)}", text(verdict, f"bold {COLOURS[finding.severity]}"))
+        notes.add_row("", text(finding.next_step or ""))
     if story.cache:
         notes.add_row("Cache, mostly", text(story.cache.verdict))
     return Group(*parts, notes)
 
 
-def _table(incidents: list[Incident]) -> Table:
+def _no_incident(story: Story) -> RenderableType:
+    if story.warnings:
+        return text("No engine was seen saturated, stalled or down, but see the warnings.", "bold yellow")
+    if not story.load_known:
+        return text("Never down, but its load is unknown: no page counts running or waiting requests.", "bold")
+    usage = story.highest_raw_usage
+    peak = "" if usage is None else f" The raw KV gauge peaked at {percent(usage)}."
+    return text(f"No incident: no engine was seen saturated, stalled or down.{peak}", "bold green")
+
+
+def _tables(heading: str, incidents: Sequence[Incident]) -> Iterator[RenderableType]:
+    """A fleet has one for each model, and in it each pod's incidents stand together."""
+    if not any(incident.labels for incident in incidents):
+        yield from [_table(heading, incidents)] if incidents else []
+        return
+    models: dict[str, list[Incident]] = {}
+    for incident in sorted(incidents, key=lambda incident: incident.server):
+        models.setdefault(incident.model or "unknown model", []).append(incident)
+    for model, own in sorted(models.items()):
+        servers = count(len({incident.target for incident in own}), "server")
+        title = text(f"{model}: {count(len(own), heading.lower())} on {servers}", "bold")
+        yield Group(title, _table(heading, own, fleet=True))
+
+
+def _table(heading: str, incidents: Sequence[Incident], *, fleet: bool = False) -> Table:
     table = Table(box=None, pad_edge=False, header_style="dim")
-    for heading in ("Start", "Lasted", "Incident", "Cause", "Longest wait", "Mean raw KV gauge"):
-        table.add_column(heading, justify="left" if heading in ("Incident", "Cause") else "right")
+    last = [] if fleet else ["Mean raw KV gauge"]
+    for name in (*["Server"] * fleet, "Start", "Lasted", heading, "Cause", "Longest wait", *last):
+        table.add_column(name, justify="left" if name in ("Server", heading, "Cause") else "right")
     for incident in incidents:
-        table.add_row(
-            clock(incident.start),
+        no_wait = UNKNOWN if incident.kind == "saturated" else "-"
+        cells: list[RenderableType] = [
+            _start(incident),
             duration(incident.seconds) + ("" if incident.ended else ", not over"),
             text(incident.kind, COLOURS[incident.finding.severity]),
             incident.cause or "-",
-            "-" if incident.longest_wait is None else duration(incident.longest_wait),
-            "-" if incident.mean_raw_usage is None else percent(incident.mean_raw_usage),
-        )
+            no_wait if incident.longest_wait is None else duration(incident.longest_wait),
+        ]
+        usage = "-" if incident.mean_raw_usage is None else percent(incident.mean_raw_usage)
+        table.add_row(*([text(incident.server), *cells] if fleet else [*cells, usage]))
     return table
+
+
+def _start(incident: Incident) -> str:
+    """A fleet's incidents go by the clock, and a single engine's by the time into its recording."""
+    dated = incident.labels and incident.began is not None
+    return clock_time(incident.began or 0, date=True) if dated else clock(incident.start)
+
+
+def _longest(incidents: Sequence[Incident], most: int) -> list[Incident]:
+    return sorted(heapq.nlargest(most, incidents, key=lambda one: one.seconds), key=lambda one: one.start)

@@ -1,0 +1,55 @@
+"""The flags that go with --prometheus-url: --since and --until."""
+
+import argparse
+import re
+import time
+from datetime import datetime
+from datetime import time as time_of_day
+
+from kvgauge import settings
+from kvgauge.errors import UsageError
+
+_LONGEST_DAYS = 400
+_FORMS = "2026-03-01T14:00:00Z, a local '2026-03-01 14:00', or an age such as 2h"
+
+
+def add_flags(parser: argparse.ArgumentParser, default_since: str = "1h") -> None:
+    before = f"{default_since} before --until"
+    parser.add_argument("--since", metavar="TIME", help=f"with --prometheus-url: {_FORMS} (default: {before})")
+    parser.add_argument("--until", metavar="TIME", help="likewise (default: now)")
+    parser.set_defaults(default_length=settings.seconds(default_since))
+
+
+def chosen(options: argparse.Namespace) -> tuple[float, float]:
+    """The period's start and end, in Unix time."""
+    now = time.time()
+    until = now if options.until is None else _moment("--until", options.until, now)
+    since = until - options.default_length if options.since is None else _moment("--since", options.since, now)
+    if since >= until:
+        raise UsageError("--since must be earlier than --until, which is now unless it is given")
+    if until - since > _LONGEST_DAYS * 86400:
+        raise UsageError(f"--since and --until are more than {_LONGEST_DAYS} days apart")
+    return since, until
+
+
+def check_source(options: argparse.Namespace, name: str, given: object) -> None:
+    """Refuses Prometheus's flags beside the command's other source, which goes by `name`."""
+    for flag in ("prometheus_url", "selector", "tenant", "since", "until"):
+        if given and getattr(options, flag, None) is not None:
+            raise UsageError(f"--{flag.replace('_', '-')} is for reading Prometheus, and does not go with {name}")
+
+
+def _moment(flag: str, given: str, now: float) -> float:
+    text = given.strip().upper().removeprefix("NOW").removesuffix(" AGO").lstrip("-")
+    try:
+        if given.strip().upper() == "NOW":
+            return now
+        if re.fullmatch(r"\d{9,11}(\.\d+)?", text):
+            return float(text)  # Unix time
+        if re.fullmatch(r"([\d.]+ ?(MS|[SMHDW]))+", text):
+            return now - sum(map(settings.seconds, re.findall(r"[\d.]+ ?[A-Z]+", text)))
+        if re.fullmatch(r"\d\d:\d\d(:\d\d)?", text):
+            return datetime.combine(datetime.fromtimestamp(now), time_of_day.fromisoformat(text)).timestamp()
+        return datetime.fromisoformat(text.replace(" UTC", "Z")).timestamp()
+    except (ValueError, OverflowError, OSError, argparse.ArgumentTypeError):
+        raise UsageError(f"{flag}: {given!r} is not a time; write {_FORMS}") from None

@@ -1,0 +1,1 @@
+"""Several servers at once: a monitor for each, fed from engines, recordings or Prometheus."""

@@ -1,0 +1,39 @@
+"""Splits the page of a federation endpoint, a collector, a gateway or Ray into its servers."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from kvgauge import limits
+from kvgauge.errors import PageError
+from kvgauge.page.page import Page, SampledPage
+from kvgauge.page.parser import Labels, Sample
+from kvgauge.page.servers import Origin, Pairs, counted_once, origin_of, own_labels, shadowed_names
+
+
+class Part(NamedTuple):
+    page: Page
+    timestamp: float | None  # of the scrape that the page repeats, where it says
+
+
+def servers_on(page: Page, markers: Collection[str]) -> dict[Origin, list[Labels]]:
+    """One origin for each server that has a series in the `markers` families, with those series."""
+    found: dict[Origin, list[Labels]] = {}
+    for name in markers:
+        for labels, _ in page.samples(name):
+            found.setdefault(origin_of(labels), []).append(labels)
+    if len(found) > limits.RANKS:
+        raise PageError(f"the page has more than {limits.RANKS:,} servers")
+    once = {origin.server: origin for origin in sorted(counted_once(found), reverse=True)}
+    return {origin: found[origin] for origin in sorted(once.values())}
+
+
+def split(page: Page, markers: Collection[str], families: Collection[str]) -> dict[Pairs, Part]:
+    """Each server's samples in these families, by the server's labels."""
+    shadowed = {origin: shadowed_names(series) for origin, series in servers_on(page, markers).items()}
+    parts: dict[Origin, dict[str, list[Sample]]] = {origin: {} for origin in shadowed}
+    for name in filter(families.__contains__, page.names):
+        for labels, value in page.samples(name):
+            if (origin := origin_of(labels)) in parts:
+                parts[origin].setdefault(name, []).append(Sample(own_labels(labels, origin, shadowed[origin]), value))
+    times = {origin_of(labels): time for name in markers for labels, time in page.timestamps(name)}
+    return {origin.server: Part(SampledPage(part), times.get(origin)) for origin, part in parts.items()}

@@ -1,0 +1,1 @@
+"""The engines' own samples, read back from a Prometheus-compatible query API."""

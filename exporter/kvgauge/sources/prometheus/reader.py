@@ -1,0 +1,107 @@
+"""A fleet's scrapes in order of time, as Prometheus made them: over a past range, or as they come."""
+
+from collections.abc import Callable, Iterator, Mapping
+from datetime import UTC, datetime
+from operator import itemgetter
+
+from kvgauge.page.page import Page
+from kvgauge.page.servers import Origin, Pairs
+from kvgauge.scrape import Facts, Scrape
+from kvgauge.settings import Settings
+from kvgauge.sources.prometheus.api import Api, PrometheusError
+from kvgauge.sources.prometheus.copies import Copies
+from kvgauge.sources.prometheus.samples import Columns, Fetcher
+from kvgauge.sources.prometheus.targets import Finder, Target
+
+Scraped = tuple[Scrape, Page | None]
+
+_SEARCH_SECONDS = 7200  # of a past range, searched for engines at once; it is the length of Prometheus's blocks
+_SAMPLES_IN_MEMORY = 300_000
+_SERIES_PER_MARKER = 35  # about as many as are read from vLLM and SGLang
+_UP_IS_0 = "Prometheus cannot scrape it (up is 0)"
+_NO_SERIES = (
+    "Prometheus scrapes it, but gets no engine's series; it may be loading, or they may be dropped by relabeling"
+)
+
+
+class Reader:
+    """Each scrape is given once, however the ranges that are asked for overlap."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.api = Api(settings)
+        self._selector = settings.selector
+        self._finder = Finder(self.api, settings)
+        self._fetcher = Fetcher(self.api, self._finder)
+        self.servers: dict[Pairs, Copies] = {}
+        self._began: float | None = None
+
+    def past(self, since: float, until: float, progress: Callable[[float], object] = float) -> Iterator[Scraped]:
+        """`progress` is told the time up to which all has been given."""
+        while since < until:
+            end = min(since + _SEARCH_SECONDS, until)
+            yield from self.read(since, end, progress)
+            since = end
+
+    def read(
+        self, start: float, end: float, progress: Callable[[float], object] = float, *, recent: bool = False
+    ) -> Iterator[Scraped]:
+        """Where the range is `recent`, samples may yet arrive in it."""
+        targets = self._finder.find(start, end)
+        self.servers = {origin.server: self.servers.get(origin.server) or Copies() for origin in targets}
+        series = _SERIES_PER_MARKER * sum(len(target.series) or 1 for target in targets.values())
+        done = start
+        while targets and done < end:
+            starts = {origin: max(self.servers[origin.server].last, start if recent else done) for origin in targets}
+            # Whole scrapes of the whole fleet are held at once, so that they can be given in order of time.
+            scrapes = max(_SAMPLES_IN_MEMORY // series, 4)
+            done = min(max(done, min(starts.values())) + scrapes * self.interval, end)
+            yield from self._scrapes(
+                targets, self._fetcher.fetch(targets, starts, done), start, end if recent else None
+            )
+            progress(done)
+        progress(end)
+
+    def close(self) -> None:
+        self.api.close()
+
+    @property
+    def interval(self) -> float:
+        """The shortest time between one server's scrapes. Until it is known, the usual one."""
+        return min((server.interval for server in self.servers.values() if server.interval), default=15)
+
+    def nothing_found(self, since: float, until: float) -> PrometheusError:
+        matching = f" that match {self._selector}" if self._selector else ""
+        loosen = "loosen --selector; " if self._selector else ""
+        times = " to ".join(f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M:%S}" for time in (since, until))
+        return PrometheusError(
+            f"{self.api.name} has no engine's series{matching} from {times} UTC. It was asked for "
+            f"vllm:num_requests_running, sglang:num_running_reqs and the like. To find them, {loosen}"
+            "check that it scrapes the engines' /metrics and keeps that time, or map other names with metric_names"
+        )
+
+    def _scrapes(
+        self, targets: Mapping[Origin, Target], columns: Mapping[Origin, Columns], start: float, now: float | None
+    ) -> Iterator[Scraped]:
+        events = [event for origin in targets for event in _events(origin, columns[origin]) if event[0] >= start]
+        for time, origin, problem in sorted(events, key=itemgetter(0)):
+            server, own = self.servers[origin.server], columns[origin]
+            if now is not None and not problem and server.is_partial(time, own, now):
+                continue
+            if not server.accepts(time, origin, good=not problem, sure=problem != _NO_SERIES):
+                continue
+            self._began = time if self._began is None else self._began
+            t, labels = round(max(time - self._began, 0), 3), dict(origin.server)
+            if problem:
+                yield Scrape(t, 0, None, time=time, failure="unreachable", problem=problem, labels=labels), None
+            else:
+                facts = Facts(model=model) if (model := targets[origin].model) else None
+                yield Scrape(t, 200, None, time=time, facts=facts, labels=labels), own.page(time)
+
+
+def _events(origin: Origin, columns: Columns) -> Iterator[tuple[float, Origin, str | None]]:
+    """Each scrape, with what was wrong with it."""
+    times = columns.times()
+    yield from ((time, origin, None) for time in times)
+    for time, up in columns.up.items():
+        if time not in times and up in ("0", "1"):
+            yield time, origin, _UP_IS_0 if up == "0" else _NO_SERIES

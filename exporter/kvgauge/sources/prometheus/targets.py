@@ -1,0 +1,121 @@
+"""Finds the engines among a Prometheus's series, and the pods that should be engines and are down."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+import msgspec
+
+from kvgauge.engines import families
+from kvgauge.page.parser import Labels, sample_aliases
+from kvgauge.page.servers import Origin, counted_once, origin_of, restored, shadowed_names
+from kvgauge.settings import Settings
+from kvgauge.sources.prometheus import promql
+from kvgauge.sources.prometheus.api import Api, Query
+
+UP = "up"
+# Labels by which a server's series can be asked for, the most telling first.
+_HANDLES = ("exported_instance", "instance", "exported_pod", "pod", "k8s_pod_name", "job")
+# What a Deployment or a StatefulSet adds to its own name to name a pod.
+_POD_SUFFIX = re.compile(r"(?:-[a-z0-9]{5,10})?-[a-z0-9]{5}$|-\d+$")
+
+
+class _Series(msgspec.Struct):
+    metric: dict[str, str]
+
+
+_ENGINES = Query("the series that show where engines run", list[_Series])
+_TARGETS = Query("the engines' `up` series", list[_Series])
+
+
+@dataclass
+class Target:
+    """One origin of an engine's series."""
+
+    origin: Origin
+    handle: tuple[str, str]  # a label and its value
+    series: list[Labels] = field(default_factory=list)  # of the marker families; none if it has never been up
+    names: frozenset[str] = frozenset({UP})  # to ask for
+    shadowed: frozenset[str] = frozenset()
+    model: str | None = None  # from the target's labels, for engines whose series name none
+
+
+class Finder:
+    def __init__(self, api: Api, settings: Settings) -> None:
+        self._api = api
+        self._selector = promql.matchers(settings.selector)
+        self.aliases = sample_aliases(settings.metric_names)
+        self._markers = [*families.FAMILIES, *(new for new, old in self.aliases.items() if old in families.FAMILIES)]
+        self._target_labels: dict[tuple[str | None, ...], set[str]] = {}
+        # Remembered, so that a pod that never starts is still found after the last good pod has gone.
+        self._workloads: dict[tuple[str, ...], str] = {}
+
+    def find(self, start: float, end: float) -> dict[Origin, Target]:
+        def ask(query: Query[list[_Series]], expression: str, *matchers: str) -> list[dict[str, str]]:
+            answer = self._api.ask(query, expression.format(promql.samples(end - start, *matchers)), end)
+            return [series.metric for series in answer]
+
+        markers = ask(_ENGINES, "last_over_time({})", promql.one_of("__name__", self._markers), self._selector)
+        markers = _of_engines(markers)
+        self._workloads |= {_workload(labels): labels.get("job", "") for labels in markers}
+        if not self._workloads:
+            return {}
+        ups = '__name__="up"', promql.one_of("job", set(self._workloads.values()))
+        self._target_labels = {}
+        for labels in ask(_TARGETS, "last_over_time({})", *ups):
+            self._target_labels.setdefault(_scraped_as(labels), set()).update(labels.keys() - {"__name__"})
+
+        targets: dict[Origin, Target] = {}
+        for labels in markers:
+            self._target(labels, targets).series.append(labels)
+        for target in targets.values():
+            self._describe(target)
+        # A relay's own `up` says nothing of the engines behind it.
+        relays = {_workload(target.series[0]) for origin, target in targets.items() if origin.inner}
+        for labels in ask(_TARGETS, "max_over_time({}) == 0", *ups, self._selector):
+            if _workload(labels) in self._workloads and _workload(labels) not in relays:
+                self._target(labels, targets)
+        return {origin: targets[origin] for origin in counted_once(targets)}
+
+    def origin(self, labels: Labels) -> Origin:
+        return origin_of(labels, self._target_labels.get(_scraped_as(labels), ()))
+
+    def _target(self, labels: Labels, targets: dict[Origin, Target]) -> Target:
+        origin = self.origin(labels)
+        return targets.setdefault(origin, Target(origin, _handle(labels)))
+
+    def _describe(self, target: Target) -> None:
+        markers = {self.aliases.get(labels["__name__"], labels["__name__"]) for labels in target.series}
+        names = target.names.union(*(families.FAMILIES.get(marker, ()) for marker in markers))
+        target.names = names.union(new for new, old in self.aliases.items() if old in names)
+        target.shadowed = shadowed_names(target.series)
+        target.model = target.series[0].get("model_name") or target.series[0].get("model")
+
+
+def _of_engines(markers: Iterable[dict[str, str]]) -> list[dict[str, str]]:
+    """Without the series that count the engines' requests a second time."""
+    kept = [labels for labels in markers if not families.is_routers(labels.get("__name__", ""), restored(labels))]
+    workers = {_place(labels) for labels in kept if families.is_dynamo_workers(labels.get("__name__", ""))}
+    return [
+        labels
+        for labels in kept
+        if "__name__" in labels and not (families.is_frontends(labels["__name__"]) and _place(labels) in workers)
+    ]
+
+
+def _place(labels: Labels) -> tuple[str, str]:
+    return labels.get("cluster", ""), labels.get("namespace", "")
+
+
+def _scraped_as(labels: Labels) -> tuple[str | None, ...]:
+    return labels.get("job"), labels.get("instance")
+
+
+def _workload(labels: Mapping[str, str]) -> tuple[str, ...]:
+    """Outside Kubernetes, a job's targets are taken to be of one kind."""
+    own = restored(labels)
+    return *_place(own), own.get("job", ""), own.get("container", ""), _POD_SUFFIX.sub("", own.get("pod", ""))
+
+
+def _handle(labels: Labels) -> tuple[str, str]:
+    return next(((name, labels[name]) for name in _HANDLES if name in labels), ("instance", ""))
