@@ -1,0 +1,87 @@
+"""Follows one rank's KV events, and counts the evicted blocks that are stored again.
+
+Evicted hashes go on a stack, which stands for the part of a larger cache that the engine lacks. A stored block that is
+found there would have been a hit in a cache that is larger by its depth.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+from kvgauge.reuse.counts import EventCounts, bucket
+from kvgauge.reuse.stack import Stack
+
+# Evictions are remembered for at least this many pools: twice the largest size that is exported.
+_POOLS_REMEMBERED = 16
+_GROUP = 8  # blocks pushed at once; a depth is wrong by less than this many
+_SPARSEST_SAMPLE = 2**20
+
+
+class Change(NamedTuple):
+    """What happened to some blocks of the GPU's prefix cache."""
+
+    kind: Literal["stored", "evicted", "cleared"]
+    hashes: Iterable[int] = ()
+    block_size: int = 0  # only stored blocks tell it
+
+
+class Ledger:
+    def __init__(self, most_hashes: int) -> None:
+        self.most_hashes = most_hashes
+        self.pool_tokens: float | None = None
+        self._run = self._block_size = 0
+        self.restart(complete=False)
+
+    def restart(self, *, complete: bool) -> None:
+        """Forgets every eviction. `complete` says that the engine's cache is empty too."""
+        self._stack = Stack()
+        self._one_in = 1  # only hashes that this divides are remembered, and each stands for that many blocks
+        self.note_gap()
+        self._complete = complete
+
+    def note_gap(self) -> None:
+        """Messages were lost, so no window may span this moment."""
+        self._run += 1
+        self._complete = False
+        self._stored = self._evicted = 0
+        self._returned: Counter[int] = Counter()
+
+    def apply(self, change: Change) -> None:
+        if change.kind == "cleared":  # a larger cache would have been cleared too
+            self.restart(complete=True)
+            return
+        hashes = list(change.hashes)
+        one_in = self._one_in
+        sample = [one for one in hashes if not one % one_in]
+        if change.kind == "stored":
+            # A hybrid model also stores parts of blocks, under the size of the part.
+            self._block_size = max(self._block_size, change.block_size)
+            self._stored += len(hashes) * change.block_size
+            for depth, length in self._stack.take(sample):
+                if depth is not None:
+                    self._count_returned(depth, length, one_in * change.block_size)
+        else:
+            self._evicted += len(hashes) * self._block_size
+            self._remember(sample)
+
+    def counts(self, *, hybrid: bool) -> EventCounts:
+        returned = dict(self._returned)
+        return EventCounts(self._run, self._complete, hybrid, self._block_size, self._stored, self._evicted, returned)
+
+    def _count_returned(self, depth: int, length: int, tokens_each: int) -> None:
+        for start in range(0, length, _GROUP):
+            blocks = min(_GROUP, length - start)
+            middle = (depth + start + (blocks + 1) / 2) * self._one_in * self._block_size
+            self._returned[bucket(middle)] += blocks * tokens_each
+
+    def _remember(self, sample: list[int]) -> None:
+        self._stack.take(sample)  # vLLM can hold two copies of a block, and tells of each one's eviction
+        for start in range(0, len(sample), _GROUP):
+            self._stack.push(sample[start : start + _GROUP])
+        while len(self._stack) > self.most_hashes:
+            remembered = len(self._stack) * self._one_in * self._block_size
+            if remembered < _POOLS_REMEMBERED * (self.pool_tokens or 0) and self._one_in < _SPARSEST_SAMPLE:
+                self._one_in *= 2
+                self._stack.take([one for one in self._stack if one % self._one_in])
+            else:
+                self._stack.shorten()

@@ -1,0 +1,112 @@
+"""Subscribes to an engine's KV events, on threads of their own so that no publisher can hold up the polls."""
+
+import logging
+import threading
+import time
+
+import zmq
+
+from kvgauge import limits
+from kvgauge.assessment import Assessment
+from kvgauge.engines.events import EventStream, publishing_ranks
+from kvgauge.reuse.counts import EventCounts
+from kvgauge.reuse.ledger import Ledger
+
+log = logging.getLogger(__name__)
+
+_QUEUED_MESSAGES = 4  # times the limit on a message, this bounds the memory that a publisher can take
+# A publisher that costs more CPU than this is dropped for the rest of the period. Reading it slowly instead would
+# leave the backlog in the engine's memory.
+_CPU_SECONDS, _PERIOD_SECONDS = 0.5, 5.0
+_RECONNECT_SECONDS = 1.0
+_STOP_CHECK_MS = 500
+
+
+class Subscriber:
+    """Connects to the address that it is given. If the page shows further ranks, also to their ports on that host."""
+
+    def __init__(self, address: str) -> None:
+        self._host, _, port = address.rpartition(":")
+        self._port = int(port)
+        self._subscriptions = [_Subscription(address)]
+
+    def counts(self, last: Assessment) -> tuple[EventCounts | None, ...]:
+        """Of each rank that the last page showed."""
+        ranks = publishing_ranks([rank.reading for rank in last.ranks])
+        if 0 < len(ranks) <= limits.EVENT_RANKS:
+            for gone in self._subscriptions[len(ranks) :]:
+                gone.close()
+            del self._subscriptions[len(ranks) :]
+            for offset in range(len(self._subscriptions), len(ranks)):
+                self._subscriptions.append(_Subscription(f"{self._host}:{self._port + offset}"))
+            for subscription, reading in zip(self._subscriptions, ranks, strict=True):
+                subscription.ledger.pool_tokens = reading.capacity_tokens
+                subscription.ledger.most_hashes = limits.EVENT_HASHES // len(ranks)
+        return tuple(subscription.counts() for subscription in self._subscriptions)
+
+    def close(self) -> None:
+        for subscription in self._subscriptions:
+            subscription.close()
+
+
+class _Subscription:
+    def __init__(self, address: str) -> None:
+        self._address = address
+        self.ledger = Ledger(limits.EVENT_HASHES)
+        self._stream = EventStream(self.ledger)
+        self._counts: EventCounts | None = None  # replaced whole, so that a poll needs no lock and never waits
+        self._closed = threading.Event()
+        self._warnings: set[str] = set()
+        threading.Thread(target=self._follow, name="kv-events", daemon=True).start()
+
+    def counts(self) -> EventCounts | None:
+        return self._counts
+
+    def close(self) -> None:
+        self._closed.set()
+
+    def _follow(self) -> None:
+        while not self._closed.is_set():
+            try:
+                pause = self._listen()
+            except zmq.ZMQError as error:
+                self._warn(f"cannot subscribe: {error.strerror}")
+                pause = _PERIOD_SECONDS
+            self._closed.wait(pause)
+
+    def _listen(self) -> float:
+        """Reads until the connection must end, and gives the seconds to wait before the next."""
+        socket: zmq.Socket[bytes]
+        with zmq.Context.instance().socket(zmq.SUB) as socket:
+            socket.linger, socket.rcvhwm, socket.maxmsgsize = 0, _QUEUED_MESSAGES, limits.EVENT_BYTES
+            socket.ipv6 = "[" in self._address
+            socket.subscribe(b"")
+            # ZeroMQ does not reconnect by itself after a message over the limit, or bytes that are not its protocol.
+            with socket.get_monitor_socket(zmq.EVENT_DISCONNECTED) as disconnections:
+                socket.connect(self._address)
+                return self._read(socket, disconnections)
+
+    def _read(self, socket: zmq.Socket[bytes], disconnections: zmq.Socket[bytes]) -> float:
+        poller = zmq.Poller()
+        poller.register(socket, zmq.POLLIN)
+        poller.register(disconnections, zmq.POLLIN)
+        period_ends = cpu_limit = 0.0
+        while not self._closed.is_set():
+            ready = dict(poller.poll(_STOP_CHECK_MS))
+            if socket in ready:
+                if time.monotonic() > period_ends:
+                    period_ends, cpu_limit = time.monotonic() + _PERIOD_SECONDS, time.thread_time() + _CPU_SECONDS
+                if not self._stream.receive(socket.recv_multipart()):
+                    self._warn("a message is not in the form of vLLM's or SGLang's KV events")
+                self._counts = self._stream.counts()
+                if time.thread_time() > cpu_limit:
+                    self._warn("more messages come than kvgauge may spend CPU on, so some are left out")
+                    return period_ends - time.monotonic()
+            elif ready:
+                break
+        return _RECONNECT_SECONDS
+
+    def _warn(self, problem: str) -> None:
+        if problem not in self._warnings:
+            self._warnings.add(problem)
+            log.warning("KV events at %s: %s", self._address, problem)
