@@ -1,19 +1,22 @@
-"""Is the prefix cache paying off, and if not, why."""
+"""Is the prefix cache paying off, and if not, whether a larger one would."""
 
+import math
 from collections.abc import Iterator
 
-from kvgauge.diagnosis.findings import Finding
-from kvgauge.diagnosis.words import count, duration, percent
+from kvgauge.diagnosis.findings import Finding, Severity
+from kvgauge.diagnosis.words import count, duration, number, percent
+from kvgauge.engines.adapter import Flags
 from kvgauge.rank import Rank
-from kvgauge.signals.cache import LOW_HIT_RATIO
+from kvgauge.signals.cache import NEGLIGIBLE_REUSE, STRONG_HIT_RATIO
+from kvgauge.signals.storm import LARGE_LOSS, LOW_HIT_RATIO
 
-_STRONG = 0.7
-_FALL = 0.2  # below the rate that it lately held
 _FULL_TIER = 0.8
-_QUICK_TURNOVER = 0.25  # of the pool, per window
+_NEARLY_NO_HEADROOM = 0.1
+_SIZE_NAMES = {2: "twice", 4: "four times", 8: "eight times", math.inf: "more than eight times"}
+_NO_FLAGS = Flags()
 
 
-def cache_finding(rank: Rank) -> Finding:
+def cache_finding(rank: Rank, flags: Flags = _NO_FLAGS) -> Finding:
     reading, cache = rank.reading, rank.cache
     evidence, hits = list(_evidence(rank)), cache.hit_ratio
     if reading.caching is False:
@@ -21,30 +24,49 @@ def cache_finding(rank: Rank) -> Finding:
         return Finding("off", "warning", verdict, evidence, "Switch it on if prompts share prefixes.")
     if hits is None:
         return Finding("unknown", "unknown", f"The hit rate is unknown: {why_no_hit_rate(rank)}.", evidence)
+    if sizes := _sizes_that_help(rank, hits):
+        return _measured_loss(rank, sizes, flags, evidence)
 
     rate = f"the hit rate is {percent(hits)}"
-    fell = (cache.earlier_hit_ratio or 0) - hits >= _FALL
-    turns_over = (cache.eviction_ratio or 0) >= _QUICK_TURNOVER
-    if fell:
+    if (cache.earlier_hit_ratio or 0) - hits >= LARGE_LOSS:
         rate += f", down from {percent(cache.earlier_hit_ratio)}"
-    elif cache.storm:
-        rate += " and falling"
-    if cache.storm or (fell and turns_over and hits < _STRONG):
-        step = "Enlarge the pool, add a host or external cache tier, or route each prefix to one replica."
+    lost = cache.eviction_ratio or 0
+    if cache.storm and lost < NEGLIGIBLE_REUSE and (reading.headroom or 0) < _NEARLY_NO_HEADROOM:
+        verdict = f"Prefixes are about to be evicted: running requests hold nearly the whole pool. So far {rate}."
+        step = "Enlarge the pool, add a host cache tier or a replica, or let fewer requests run at once."
+        return Finding("squeezed", "warning", verdict, evidence, step)
+    if cache.storm or lost >= LARGE_LOSS:
+        step = f"Enlarge the pool, add a host cache tier, or route each prefix to one replica. {_measure(rank, flags)}"
         return Finding("evicted", "warning", f"Prefixes seem to be evicted before reuse: {rate}.", evidence, step)
-    if hits >= _STRONG:
+    if hits >= STRONG_HIT_RATIO:
         return _strong(rank, rate, evidence)
-    if hits >= LOW_HIT_RATIO:
-        step = "Find which kinds of request miss, and put what they have in common first in the prompt."
-        return Finding("partial", "ok", f"Partial reuse: {rate}.", evidence, step)
-    if cache.warming:
+    if hits < LOW_HIT_RATIO and cache.warming:
         step = "Look again when it has served more requests."
         return Finding("cold", "ok", f"The cache is still cold: {rate}.", evidence, step)
-    if reading.role == "decode":
+    if hits < LOW_HIT_RATIO and reading.role == "decode":
         return Finding("low", "ok", f"Little reuse, as is usual on a decode worker: {rate}.", evidence)
-    step = "If prompts should share a prefix, check that nothing in it varies (a date, an id)"
-    step += ", and that it is reused before the pool turns over." if turns_over else "."
-    return Finding("uncacheable", "ok", f"Prompts seem to share few prefixes: {rate}.", evidence, step)
+    if more_cache_cannot_help(rank):
+        state, opening = ("partial", "Partial reuse") if hits >= LOW_HIT_RATIO else ("uncacheable", "Little is shared")
+        step = "Put what prompts have in common first. `kvgauge reuse LOG` finds what breaks sharing, such as a date."
+        why = "No size of cache would help" if cache.has_evicted else "A larger cache would not have helped so far"
+        return Finding(state, "ok", f"{opening}: {rate}. {why}.", evidence, step)
+    either = "are evicted before they return, or the prompts have little in common"
+    if hits >= LOW_HIT_RATIO:
+        verdict = f"Partial reuse: {rate}. Either the other prefixes {either}."
+        return Finding("partial", "ok", verdict, evidence, _measure(rank, flags))
+    verdict = f"Little reuse: {rate}. Either prefixes {either}."
+    step = f"A larger pool may be the cure. {_measure(rank, flags)}"
+    return Finding("evicted_or_unshared", "ok", verdict, evidence, step)
+
+
+def more_cache_cannot_help(rank: Rank) -> bool:
+    """Only on evidence: nothing has been evicted yet, or the engine's events show that nothing evicted comes back."""
+    cache = rank.cache
+    if cache.hit_ratio is None or cache.warming:
+        return False
+    if cache.potential_quality == "exact":
+        return not _sizes_that_help(rank, cache.hit_ratio)
+    return not cache.has_evicted or cache.hit_ratio > 1 - NEGLIGIBLE_REUSE
 
 
 def counts_hits(rank: Rank) -> bool:
@@ -69,6 +91,55 @@ def _strong(rank: Rank, rate: str, evidence: list[str]) -> Finding:
     return Finding("strong", "ok", f"Strong reuse: {rate}.", evidence)
 
 
+def _sizes_that_help(rank: Rank, hits: float) -> dict[float, float]:
+    """The hit rate at each size that clearly adds to the size before it."""
+    sizes = {}
+    for size, ratio in sorted(rank.cache.potential_hit_ratios.items()):
+        if ratio >= hits + NEGLIGIBLE_REUSE:
+            sizes[size] = hits = ratio
+    return sizes
+
+
+def _measured_loss(rank: Rank, sizes: dict[float, float], flags: Flags, evidence: list[str]) -> Finding:
+    cache, pool = rank.cache, rank.reading.capacity_tokens
+    (first, ratio), *rest = list(sizes.items())[:2]
+    size = rest[0][0] if rest and math.isfinite(rest[0][0]) else first
+    larger = f"{_SIZE_NAMES[first].capitalize()} the pool" if pool else "A larger cache"
+    about = "" if cache.potential_quality == "exact" else "an estimated "
+    verdict = f"Prefixes are evicted before they return. {larger} would raise the hit rate from "
+    verdict += f"{percent(cache.hit_ratio)} to {about}{percent(ratio)}"
+    if size != first:
+        verdict += f", {_SIZE_NAMES[size]} to {percent(sizes[size])}"
+    verdict += f"{_load_with(rank, sizes[size])}."
+
+    tier = "Add a host cache tier"
+    if pool:
+        tier += f" of {_SIZE_NAMES[size]} the pool" + (f", {count(size * pool, 'token')}" if size < math.inf else "")
+    if flags.host_tier:
+        tier += f" ({flags.host_tier}, in gigabytes)"
+    severity: Severity = "warning" if cache.storm or (cache.eviction_ratio or 0) >= LARGE_LOSS else "ok"
+    return Finding("evicted", severity, verdict, evidence, f"{tier}; or enlarge the pool, or route by prefix.")
+
+
+def _load_with(rank: Rank, hit_ratio: float) -> str:
+    """Only the hit rate is changed: a host tier seats no more requests."""
+    model, rate, load = rank.workload.model, rank.workload.arrivals_per_second, rank.saturation.ratio
+    if not (model and rate and load):
+        return ""
+    after = load * model.with_hit_ratio(hit_ratio).load(rate) / model.load(rate)
+    before_shown, after_shown = (number(round(value, 1 if load >= 1 else 2)) for value in (load, after))
+    return f", and load would fall from {before_shown} to {after_shown}" if after < 0.9 * load else ""
+
+
+def _measure(rank: Rank, flags: Flags) -> str:
+    if rank.cache.potential_quality != "absent":
+        return "KV events have not yet shown enough evictions to tell what a larger cache would give."
+    by_log = "run `kvgauge reuse` on a request log."
+    if flags.kv_events is None:
+        return f"To measure what a larger cache would give, {by_log}"
+    return f"To measure it, start the engine with {flags.kv_events} and kvgauge with --kv-events, or {by_log}"
+
+
 def _evidence(rank: Rank) -> Iterator[str]:
     totals, cache = rank.reading.totals, rank.cache
     if cache.hit_ratio is None:
@@ -76,10 +147,11 @@ def _evidence(rank: Rank) -> Iterator[str]:
             yield f"So far, {percent(totals.hit_tokens / totals.query_tokens)} of all prompt tokens were cache hits."
         elif rank.reading.lifetime_hit_ratio is not None:
             yield f"Since the engine started, its hit rate is {percent(rank.reading.lifetime_hit_ratio)}."
-    elif cache.eviction_ratio and cache.hit_ratio < _STRONG:
-        share = "all" if cache.eviction_ratio >= 1 else percent(cache.eviction_ratio)
-        hedge = "" if cache.eviction_quality == "exact" else ", by estimate"
-        yield f"In one window, {share} of the pool is evicted{hedge}."
+    elif cache.hit_ratio < STRONG_HIT_RATIO or cache.storm:
+        if cache.retention_seconds is not None:
+            yield f"A prefix that is not used again is evicted after about {duration(cache.retention_seconds)}."
+        elif not cache.has_evicted:
+            yield "The pool has not been full yet, so nothing has been evicted."
     for name, tier in rank.reading.tiers.items():
         if tier.usage is not None:
             size = f" of {count(tier.capacity_tokens, 'token')}" if tier.capacity_tokens else ""

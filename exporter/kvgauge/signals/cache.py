@@ -1,21 +1,28 @@
-"""Whether the prefix cache pays off: hit rate, evictions and the efficiency score."""
+"""Whether the prefix cache pays off: its hit rate, the reuse that evictions cost, and the efficiency score."""
 
 import math
 from collections import deque
+from dataclasses import replace
 
 from kvgauge.estimate.flow import Flow
 from kvgauge.estimate.history import History
 from kvgauge.rank import Cache, Workload
 from kvgauge.reading import Quality, Reading
+from kvgauge.signals.potential import Potential
+from kvgauge.signals.storm import (
+    ENOUGH_REQUESTS,
+    LARGE_LOSS,
+    LOW_HIT_RATIO,
+    RECENT_SECONDS,
+    StormWatch,
+    measured_loss,
+    turns_over,
+)
 
-LOW_HIT_RATIO = 0.3
-_COLD_REQUESTS = 200  # by then, prompts that share a prefix have begun to hit
-_STORM_SECONDS = 5.0
-_ACCELERATION = 1.5
-_FALL = 0.1
-_SIGMAS = 3.0
-_EARLIER_MEMORY = 1800.0
-_ENOUGH_REQUESTS = 10
+STRONG_HIT_RATIO = 0.7  # from here on, most of the misses are the new part of each prompt
+NEGLIGIBLE_REUSE = 0.05  # of prompt tokens: about twice the error of the potential hit rate
+COLD_REQUESTS = 200  # by then, prompts that share a prefix have begun to hit
+HIT_RATIO_MEMORY_SECONDS = 1800.0  # a better hit rate fades over this time, since traffic changes during a day
 
 
 class CacheWatch:
@@ -24,9 +31,10 @@ class CacheWatch:
         self._stored = lifetime.stored  # tokens written since the cache was last empty
         self._requests = lifetime.started
         self._earlier: float | None = None
-        self._storm: tuple[float, float] | None = None  # until when, and the hit ratio that ends it sooner
         self._last_ratio = lifetime.hits / lifetime.queries if lifetime.queries else 0
         self._shortfalls: deque[tuple[float, float]] = deque()  # when, and how many requests below capacity
+        self._potential = Potential(window)
+        self._storm = StormWatch(window)
 
     def assess(self, history: History, flow: Flow, reading: Reading, workload: Workload, standing: bool) -> Cache:
         if reading.sleeping:  # sleep empties the cache
@@ -37,29 +45,34 @@ class CacheWatch:
         hit_ratio = _hit_ratio(window, reading)
         if hit_ratio is not None and not reading.sleeping:
             self._last_ratio = hit_ratio
-        if hit_ratio is not None and max(window.started, window.finished) >= _ENOUGH_REQUESTS:
-            self._earlier = max(hit_ratio, (self._earlier or 0) * math.exp(-flow.seconds / _EARLIER_MEMORY))
+        if hit_ratio is not None and max(window.started, window.finished) >= ENOUGH_REQUESTS:
+            self._earlier = max(hit_ratio, (self._earlier or 0) * math.exp(-flow.seconds / HIT_RATIO_MEMORY_SECONDS))
 
-        quality = _eviction_quality(reading)
-        evictions = None
-        if quality != "absent" and reading.capacity_tokens and window.seconds:
-            per_window = self._evicted(window, reading) * self._window / window.seconds
-            evictions = min(per_window / reading.capacity_tokens, 1)
-        throughput = self._throughput(history, flow, window, workload, standing)
-        efficiency = None
-        if hit_ratio is not None and evictions is not None and throughput is not None:
-            efficiency = hit_ratio * (1 - evictions) * throughput
-        return Cache(
+        quality, pool = _eviction_quality(reading), reading.capacity_tokens or 0
+        totals = reading.totals
+        has_evicted = quality == "absent" or self._stored > pool or bool(totals.evicted_tokens or totals.preemptions)
+        evicted = 0 if quality == "absent" else self._evicted(window, reading)
+        self._potential.add(history, reading, has_evicted=has_evicted)
+        cache = Cache(
             hit_ratio=hit_ratio,
             earlier_hit_ratio=self._earlier,
             warming=self._warming(reading),
-            eviction_ratio=evictions,
+            has_evicted=has_evicted,
             eviction_quality=quality,
-            throughput_ratio=throughput,
+            retention_seconds=(1 - history.now.usage) * pool * window.seconds / evicted if evicted > 0 else None,
+            throughput_ratio=self._throughput(history, flow, window, workload, standing),
             recompute_ratio=_recompute_ratio(window, reading, workload),
-            efficiency=efficiency,
-            storm=None if evictions is None or reading.totals.hit_tokens is None else self._storms(history, reading),
         )
+        if hit_ratio is not None and (gains := self._potential.gains(history, self._window)):
+            ratios = {size: min(hit_ratio + gain, 1) for size, gain in gains.by_size.items()}
+            cache = replace(
+                cache, potential_hit_ratios=ratios, potential_quality="exact" if gains.sound else "estimate"
+            )
+        if quality != "absent" and totals.hit_tokens is not None and window.seconds:
+            recent = self._potential.gains(history, RECENT_SECONDS)
+            cache = replace(cache, storm=self._storm.assess(history, flow, cache, workload, pool, recent))
+        lost = _lost_reuse(cache)
+        return replace(cache, eviction_ratio=lost, efficiency=_efficiency(hit_ratio, lost, cache.throughput_ratio))
 
     def _evicted(self, flow: Flow, reading: Reading) -> float:
         if reading.totals.evicted_tokens is not None:
@@ -70,8 +83,8 @@ class CacheWatch:
     def _warming(self, reading: Reading) -> bool | None:
         if reading.totals.hit_tokens is None:
             return None
-        filled = self._stored >= (reading.capacity_tokens or math.inf) and self._requests >= 2 * _ENOUGH_REQUESTS
-        return self._last_ratio < LOW_HIT_RATIO and not filled and self._requests < _COLD_REQUESTS
+        filled = self._stored >= (reading.capacity_tokens or math.inf) and self._requests >= 2 * ENOUGH_REQUESTS
+        return self._last_ratio < LOW_HIT_RATIO and not filled and self._requests < COLD_REQUESTS
 
     def _throughput(
         self, history: History, flow: Flow, window: Flow, workload: Workload, standing: bool
@@ -86,20 +99,25 @@ class CacheWatch:
         possible = window.finished + min(max(sum(count for _, count in self._shortfalls), 0), unserved)
         return window.finished / possible if possible else None
 
-    def _storms(self, history: History, reading: Reading) -> bool:
-        t, lately = history.now.t, history.flow(_STORM_SECONDS)
-        before = history.flow(self._window + _STORM_SECONDS).minus(lately)
-        if self._storm and (t > self._storm[0] or (lately.queries and lately.hits / lately.queries >= self._storm[1])):
-            self._storm = None
-        if lately.queries and lately.started and before.queries and before.started >= _ENOUGH_REQUESTS:
-            usual = min(before.hits / before.queries, 1)
-            # Requests hit or miss as a whole, so the noise follows their number and not their tokens'.
-            noise = math.sqrt(usual * (1 - usual) * (1 / lately.started + 1 / before.started))
-            fell = lately.hits / lately.queries < usual - max(_FALL, _SIGMAS * noise)
-            rate = self._evicted(lately, reading) / lately.seconds
-            if fell and rate > _ACCELERATION * self._evicted(before, reading) / before.seconds:
-                self._storm = (t + self._window, self._storm[1] if self._storm else usual - _FALL / 2)
-        return self._storm is not None
+
+def _lost_reuse(cache: Cache) -> float | None:
+    """The share of prompt tokens that were recomputed because their prefix had been evicted."""
+    if cache.hit_ratio is None or cache.eviction_quality == cache.potential_quality == "absent":
+        return None
+    measured = measured_loss(cache)
+    if cache.potential_quality == "exact" or measured >= LARGE_LOSS:
+        return measured
+    fall = (cache.earlier_hit_ratio or 0) - cache.hit_ratio
+    if fall >= (LARGE_LOSS / 2 if cache.storm else LARGE_LOSS) and turns_over(cache):
+        return fall
+    # With a low hit rate, the page cannot tell evicted prefixes from prompts that share none.
+    return measured if cache.hit_ratio >= STRONG_HIT_RATIO or not cache.has_evicted else None
+
+
+def _efficiency(hit_ratio: float | None, lost: float | None, throughput: float | None) -> float | None:
+    if hit_ratio is None or lost is None or throughput is None or hit_ratio + lost < NEGLIGIBLE_REUSE:
+        return None
+    return hit_ratio / (hit_ratio + lost) * throughput
 
 
 def _hit_ratio(window: Flow, reading: Reading) -> float | None:

@@ -1,0 +1,70 @@
+"""An eviction storm: evictions cost much of the possible reuse, or are about to."""
+
+import math
+
+from kvgauge.estimate.flow import Flow
+from kvgauge.estimate.history import History
+from kvgauge.rank import Cache, Workload
+from kvgauge.signals.potential import Gains
+
+LOW_HIT_RATIO = 0.3  # below this, most of the prefill is computed anyway, and there is little reuse to lose
+LARGE_LOSS = 0.2  # of prompt tokens; healthy chat on GPUs wavers by about half of this from one window to the next
+ENOUGH_REQUESTS = 10  # a hit rate over fewer is chance
+SIGMAS = 3.0  # a fall is tested at every poll, so chance must seldom explain it
+RECENT_SECONDS = 10.0  # real thrash takes the hit rate from 85% to 3% in about this time
+SQUEEZED_POOL = 0.95  # held by running requests; on GPUs, thrash followed within a minute every time
+SHORT_RETENTION_SECONDS = 300.0  # a prefix that lasts longer outlives the pause between two turns of most chats
+
+
+class StormWatch:
+    def __init__(self, window: float) -> None:
+        self._window = window
+        self._usual = Flow()  # a fading sum
+        self._until = -math.inf
+
+    def assess(
+        self, history: History, flow: Flow, cache: Cache, workload: Workload, pool: float, recent: Gains | None
+    ) -> bool:
+        """`recent` is what KV events tell of the last seconds."""
+        if recent and recent.sound:
+            evictions_explain_a_fall = recent.by_size[math.inf] >= LARGE_LOSS
+        else:
+            evictions_explain_a_fall = turns_over(cache)
+        if (
+            (measured_loss(cache) >= LARGE_LOSS and history.flow(self._window).started >= ENOUGH_REQUESTS)
+            or (evictions_explain_a_fall and _fell(history.flow(RECENT_SECONDS), self._usual))
+            or _is_squeezed(history, cache, workload, pool)
+        ):
+            self._until = history.now.t + 2 * RECENT_SECONDS  # so that a lull does not end it
+        self._usual = self._usual.then(flow, self._window)
+        return history.now.t < self._until
+
+
+def measured_loss(cache: Cache) -> float:
+    """The share of prompt tokens that KV events have shown to be recomputed after an eviction."""
+    return cache.potential_hit_ratios[math.inf] - (cache.hit_ratio or 0) if cache.potential_hit_ratios else 0
+
+
+def turns_over(cache: Cache) -> bool:
+    """Whether the pool evicts so quickly that a prefix may well be gone when it is needed again."""
+    return cache.retention_seconds is not None and cache.retention_seconds < SHORT_RETENTION_SECONDS
+
+
+def _fell(recent: Flow, usual: Flow) -> bool:
+    if not (recent.queries and recent.started and usual.queries and usual.started >= ENOUGH_REQUESTS):
+        return False
+    ratio = min(usual.hits / usual.queries, 1)
+    # Requests hit or miss as a whole, so the noise follows their number and not their tokens'.
+    noise = math.sqrt(ratio * (1 - ratio) * (1 / recent.started + 1 / usual.started))
+    return recent.hits / recent.queries < ratio - max(LARGE_LOSS, SIGMAS * noise)
+
+
+def _is_squeezed(history: History, cache: Cache, workload: Workload, pool: float) -> bool:
+    """Running requests leave almost no room for the idle blocks that the hits come from."""
+    now, reuse = history.now, cache.earlier_hit_ratio or 0
+    if now.usage < SQUEEZED_POOL or reuse < LOW_HIT_RATIO or not (now.running and workload.prompt_tokens):
+        return False
+    # A prefix that running requests share, such as a system prompt, cannot be evicted. It shows as less memory per
+    # request: then each holds only its misses, and otherwise its whole prompt. The line is drawn half way.
+    held = now.usage * pool / now.running
+    return held > workload.prompt_tokens * (1 - reuse / 2) + (workload.output_tokens or 0)
