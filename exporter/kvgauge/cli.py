@@ -6,7 +6,7 @@ import os
 import sys
 from typing import NoReturn
 
-from kvgauge import __version__, imports
+from kvgauge import __version__
 from kvgauge.errors import UsageError, UserError, without_secrets
 
 COMMANDS = {
@@ -36,8 +36,7 @@ def main(argv: list[str] | None = None) -> int:
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         if argv[:1] == [name]:
-            with imports.lean():
-                module = importlib.import_module(f"kvgauge.commands.{name.replace('-', '_')}")
+            module = importlib.import_module(f"kvgauge.commands.{name.replace('-', '_')}")
             module.configure(command)
             command.set_defaults(run=module.run)
     options = parser.parse_args(argv)

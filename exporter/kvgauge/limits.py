@@ -21,6 +21,7 @@ EVENT_BYTES = 8 * MIB  # one message of KV events; a step that stores 100,000 to
 EVENT_HASHES = 80_000  # evicted blocks remembered for one engine; past this, they are sampled
 EVENT_RANKS = 64  # publishers of one engine; with more ranks, its events are not used
 LOG_LINE_BYTES = 64 * MIB  # one request of a log; the log itself is streamed
+LOG_BLOCKS = 5_000_000  # blocks of a log that are remembered; past this, the oldest are forgotten
 RECORD_BYTES = 2 * PAGE_BYTES  # one line of a recording; the recording itself is streamed and has no limit
 ENGINES = 256  # engine URLs of one sidecar
 CONNECTIONS = 128  # open to scrapers at once; one more closes the oldest

@@ -10,6 +10,7 @@ from kvgauge.assessment import Assessment, Outage
 from kvgauge.balancing import BalancerCheck, is_another_process
 from kvgauge.engines import recognise
 from kvgauge.engines.adapter import Adapter, Quirk
+from kvgauge.engines.events import with_events
 from kvgauge.engines.ranges import checked
 from kvgauge.errors import PageError
 from kvgauge.estimate.slots import SharedLimits
@@ -97,7 +98,7 @@ class Monitor:
             readings, quirks = self._read(adapter, page)
 
         self._page, self._process_start = page, process_start
-        ranks = self._server.assess(scrape.t + scrape.took, readings)
+        ranks = self._server.assess(scrape.t + scrape.took, with_events(readings, scrape.events))
         self._last.update(scrape.t + scrape.took, kind, ranks)
         self._polls["ok"] += 1
         return self._new_assessment(

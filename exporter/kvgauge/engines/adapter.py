@@ -55,6 +55,7 @@ class Adapter(ABC):
     # Its endpoints. Every path must be harmless to the engine.
     page_paths: ClassVar[tuple[str, ...]] = ("/metrics",)
     side_paths: ClassVar[tuple[str, ...]] = ()  # read once per start, and given to `facts`
+    changing_paths: ClassVar[tuple[str, ...]] = ()  # side paths that are read again every few polls
     older_paths: ClassVar[Mapping[str, str]] = {}  # where older releases, which lack a side path, tell the same
     health_path: ClassVar[str | None] = None  # set where /metrics waits for the engine's work, and this does not
     woken_by_reading: ClassVar[bool] = False  # its page is read only after its facts say that it is not asleep

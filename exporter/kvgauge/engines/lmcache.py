@@ -59,5 +59,12 @@ def in_process_tier(page: Page, size: float | None) -> Tier | None:
     return Tier(usage, None, size, workers.total("local_cpu_evict_keys_count_total"))
 
 
+def uses_only_host_memory(page: Page) -> bool:
+    """Whether in-process LMCache has put nothing on a disk or in a remote store, and read nothing from one."""
+    workers = page.under(page.prefix(_PREFIXES, _IN_PROCESS) or "")
+    elsewhere = ("local_storage_usage", "num_remote_write_requests_total", "num_remote_read_requests_total")
+    return all(workers.total(name) == 0 for name in elsewhere)
+
+
 def _is_server(page: Page) -> bool:
     return any(name.startswith(_SERVER) for name in page.names)

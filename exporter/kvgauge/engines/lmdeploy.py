@@ -25,7 +25,7 @@ NEGATIVE_QUEUE = Quirk(
 
 _PREFIXES = ("lmdeploy:", "lmdeploy_")
 _CORE = ("gpu_cache_usage_perc", "num_requests_running", "num_requests_waiting", "prompt_tokens_total")
-_ENGINE_INFO = "/distserve/engine_info"
+_ENGINE_INFO, _IS_SLEEPING = "/distserve/engine_info", "/is_sleeping"
 _PACE = Pace(period=10, linger=10)
 
 
@@ -38,7 +38,8 @@ class LmDeploy(Adapter):
         token_budget="--max-prefill-token-num",
         prefix_caching="--enable-prefix-caching",
     )
-    side_paths = (_ENGINE_INFO,)
+    side_paths = (_ENGINE_INFO, _IS_SLEEPING)
+    changing_paths = (_IS_SLEEPING,)
     product, default_port, owner = "LMDeploy", 23333, "lmdeploy"
     metrics_switch = "--enable-metrics before 0.11, and no --disable-metrics after"
     metric_prefixes = _PREFIXES
@@ -59,7 +60,10 @@ class LmDeploy(Adapter):
         if isinstance(info, str):  # JSON within JSON
             with suppress(msgspec.DecodeError, RecursionError):
                 info = msgspec.json.decode(info)
-        return Facts(capacity_tokens=(dig(info, "num_gpu_blocks") or 0) * (dig(info, "block_size") or 0) or None)
+        return Facts(
+            capacity_tokens=(dig(info, "num_gpu_blocks") or 0) * (dig(info, "block_size") or 0) or None,
+            sleeping=dig(answers, _IS_SLEEPING, "is_sleeping", kind=bool),
+        )
 
     def read(self, page: Page, facts: Facts, quirks: set[Quirk]) -> list[Reading]:
         engine = page.under(page.prefix(_PREFIXES, _CORE) or "")
@@ -85,13 +89,15 @@ class LmDeploy(Adapter):
             model=place[0],
             role=self.settings.role or "unified",
             rank=place[1],
-            headroom=rest(usage),
+            headroom=None if facts.sleeping else rest(usage),
             headroom_quality="exact" if exact else "bound",
             raw_usage=usage,
             capacity_tokens=facts.capacity_tokens,
             running=running,
             waiting=waiting,
             slots=self._handles[place],
+            sleeping=facts.sleeping,
+            hits_counted="at_finish",
             totals=_totals(rank, counts_hits=self.settings.role != "decode"),
             first_token=rank.histogram("time_to_first_token_seconds"),
             inter_token=rank.histogram("iter_token_latency") or rank.histogram("time_per_output_token_seconds"),
@@ -118,7 +124,8 @@ def _totals(rank: View, *, counts_hits: bool) -> Totals:
     # Hits are counted when a request ends. So is this sum, and prompt_tokens_total is not.
     prompts, cached = rank.total("request_prompt_tokens_sum"), rank.total("cached_tokens_total")
     generated = rank.total("generation_tokens_total")
-    counts_hits = counts_hits and prompts is not None and cached is not None
+    # TurboMind 0.14 leaves this counter at 0 whatever it reuses, and the page does not tell the release.
+    counts_hits = counts_hits and prompts is not None and bool(cached)
     return Totals(
         prompt_tokens=rank.total("prompt_tokens_total"),
         generation_tokens=generated,

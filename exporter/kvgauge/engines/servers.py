@@ -16,6 +16,7 @@ def with_server(ranks: list[Reading], server: Reading) -> list[Reading]:
             totals=rank.totals.filled_from(server.totals),
             first_token=server.first_token,
             inter_token=server.inter_token,
+            hits_counted=rank.hits_counted if server.totals.query_tokens is None else server.hits_counted,
             origins={**server.origins, **rank.origins},
         )
     ]

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from kvgauge.engines.adapter import Adapter
 from kvgauge.page.page import Page
 
+OWN_PAGE = "this is kvgauge's own page; give the engine's address, or open this one's / in a browser"
+
 _SAMPLE = re.compile(r"^[ \t]*[a-zA-Z_:][\w:]*(?:\{.*\}|[ \t])[ \t]*[-+.\d]", re.MULTILINE)
 _CONTENT = re.compile(r"^[ \t]*[^#\s]", re.MULTILINE)
 
@@ -30,7 +32,7 @@ def advice(page: Page, adapters: Sequence[type[Adapter]]) -> str:
     if "\0" in start or (not _SAMPLE.search(start) and not start.startswith("#")):
         return "this is not a Prometheus page in plain text; save one with curl http://HOST:PORT/metrics"
     if any(name.startswith("kvgauge_") for name in page.names):
-        return "this is kvgauge's own page; give the engine's address, or open this one's / in a browser"
+        return OWN_PAGE
     prefixes = tuple(prefix for adapter in adapters for prefix in adapter.metric_prefixes)
     if any(name.startswith(prefixes) for name in page.names):
         return "no engine recognised: its usual metrics are missing; if they were renamed, map them with metric_names"

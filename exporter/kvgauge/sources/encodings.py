@@ -2,10 +2,11 @@
 
 import codecs
 import io
-from io import BufferedIOBase
+from gzip import GzipFile
+from typing import BinaryIO
 
 
-def as_text(file: BufferedIOBase, start: bytes) -> io.TextIOWrapper:
+def as_text(file: BinaryIO | GzipFile, start: bytes) -> io.TextIOWrapper:
     """Reads UTF-8, or the UTF-16 that PowerShell's `>` writes. `start` is the file's first bytes."""
     if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         encoding = "utf-16"
@@ -13,4 +14,4 @@ def as_text(file: BufferedIOBase, start: bytes) -> io.TextIOWrapper:
         encoding = "utf-16-le" if start[0] else "utf-16-be"
     else:
         encoding = "utf-8-sig"
-    return io.TextIOWrapper(file, encoding, errors="replace")  # type: ignore[type-var]
+    return io.TextIOWrapper(file, encoding, errors="replace")

@@ -16,7 +16,7 @@ from kvgauge.sources.memory import PageMemory
 
 # A search that fails takes several requests, so it is made at ever fewer polls, down to one in this many.
 _RAREST_SEARCH = 4
-_POLLS_BETWEEN_TRIES = 5  # of a side endpoint that failed
+_POLLS_BETWEEN_TRIES = 5  # of a side endpoint that failed, or whose answer can change
 _LONGEST_TIMEOUT = 60.0
 _HEALTH_SECONDS = 1.0
 _THIS_HOST = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
@@ -145,6 +145,8 @@ class LiveEngine:
 
 async def _side_facts(found: Found) -> Facts:
     site, answers = found.site, {}
+    for path in found.adapter.changing_paths:
+        site.ask_again(path)
     for path in found.side_paths:
         answer = await site.json(path)
         if answer is None and not site.may_yet_answer(path) and path in found.adapter.older_paths:

@@ -29,6 +29,11 @@ async def poll(engine: LiveEngine, monitor: Monitor) -> AsyncGenerator[tuple[Scr
     work: object = None
     interval = 0.0
     faults: set[type] = set()
+    events = None
+    if engine.kv_events:
+        from kvgauge.sources.events import Subscriber  # pyzmq costs memory that most sidecars need not pay
+
+        events = Subscriber(engine.kv_events)
     try:
         while True:
             began, starts = clock(), monitor.starts
@@ -36,6 +41,8 @@ async def poll(engine: LiveEngine, monitor: Monitor) -> AsyncGenerator[tuple[Scr
             try:
                 waited = began - last_page if monitor.assessment.up else 0
                 scrape = await engine.scrape(scrape.t, patience(waited, interval))
+                if events:
+                    scrape = replace(scrape, events=events.counts(monitor.assessment))
                 scrape = await on_thread_if_large(scrape.body, partial(_observe, monitor, scrape))
             except Exception as error:  # a fault of ours must not take the engine's pod down
                 _report(error, monitor.assessment.target, faults)
@@ -57,6 +64,8 @@ async def poll(engine: LiveEngine, monitor: Monitor) -> AsyncGenerator[tuple[Scr
             # However slow the engine is, it gets a rest between two requests.
             await asyncio.sleep(max(began + interval - clock(), interval / 4))
     finally:
+        if events:
+            events.close()
         await engine.close()
 
 

@@ -37,6 +37,11 @@ class Site:
         self._answers.clear()
         self._tries_left.clear()
 
+    def ask_again(self, path: str) -> None:
+        """Only if it has answered: a path that is not there will not come."""
+        if self._answers.get(path) is not None:
+            self._tries_left[path] = _TRIES
+
     def may_yet_answer(self, path: str) -> bool:
         return self._tries_left.get(path, _TRIES) > 0
 

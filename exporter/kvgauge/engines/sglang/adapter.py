@@ -43,7 +43,7 @@ class Sglang(Adapter):
     side_paths = (_LOADS,)
     older_paths: ClassVar = {_LOADS: _SERVER_INFO}
     usual_slots = 2048  # the least that it derives from the pool's size
-    _has_mamba = False
+    _has_mamba = _has_windows = False
 
     @classmethod
     def recognises(cls, page: Page) -> bool:
@@ -111,7 +111,8 @@ class Sglang(Adapter):
                 origins["hit_rate"] = "sglang:cached_tokens_total / prompt_tokens_total"
         return Reading(
             totals=counts,
-            first_token=server.histogram("time_to_first_token_seconds"),
+            hits_counted="at_finish",
+            first_token=_streamed(server, quirks).histogram("time_to_first_token_seconds"),
             inter_token=server.histogram(gap_family(server)),
             origins=origins,
         )
@@ -130,6 +131,14 @@ class Sglang(Adapter):
             return {}, self.from_zero(name, None, expected=counts_events(engine) and not self._has_mamba)
         processes = [_processes(rank) for rank in ranks.values()]
         if not any("tp_rank" in labels for labels, _ in samples):  # before 0.5.21
+            if (
+                engine.total("swa_used_tokens")
+                or engine.total("swa_evictable_tokens")
+                or engine.total("swa_token_usage")
+            ):
+                self._has_windows = True
+            if self._has_windows:  # evictions from the sliding-window pool are added to the full pool's
+                return {}, None
             if (copies := max(map(len, processes))) > 1:
                 quirks.add(known.EVICTIONS_SUMMED)
             return {}, self.from_zero(name, share(engine.total(name), max(copies, 1)), expected=True)
@@ -139,6 +148,13 @@ class Sglang(Adapter):
         # Only under DP attention do ranks have processes of their own numbers. Plain replicas all write to rank 0.
         apart = len({min(own, default=None) for own in processes}) == len(ranks)
         return (evicted, None) if apart else ({}, whole)
+
+
+def _streamed(server: View, quirks: set[Quirk]) -> View:
+    """For a request that does not stream, the API server hears of the first token only with the 50th."""
+    if server.total("time_to_first_token_seconds_count", is_streaming="false"):
+        quirks.add(known.UNSTREAMED)
+    return server.split(lambda labels: labels.get("is_streaming") != "false")[True]
 
 
 def _processes(rank: View) -> set[tuple[str, str, str]]:

@@ -7,5 +7,8 @@ PRIORITIES = Quirk(
 )
 OTHER_POOL = Quirk("sglang_tightest_pool", "headroom", "A sliding-window or Mamba pool is fuller than the main one.")
 HIT_GAUGE = Quirk("sglang_hit_gauge", "hit_rate", "cache_hit_rate tells only of the last batch, so it is not used.")
+UNSTREAMED = Quirk(
+    "sglang_unstreamed_ttft", "", "Requests that do not stream are left out of TTFT: theirs runs to the 50th token."
+)
 TRANSFERS = Quirk("sglang_transfers_not_hits", "hit_rate", "A decode worker repeats the prefill worker's hits.")
 EVICTIONS_SUMMED = Quirk("sglang_evictions_summed", "", "Evictions come added up over tensor ranks, and are divided.")

@@ -128,7 +128,9 @@ class TrtllmServe(Adapter):
             totals = totals._replace(query_tokens=totals.prompt_tokens)
             origins["hit_rate"] = "trtllm_prompt_cached_tokens_total / prompt_tokens_total"
         first_token = server.histogram("time_to_first_token_seconds")
-        return Reading(totals=totals, caching=caching, first_token=first_token, origins=origins)
+        return Reading(
+            totals=totals, caching=caching, hits_counted="at_finish", first_token=first_token, origins=origins
+        )
 
 
 def _read_rank(rank: View, pool: DevicePool, copied_usage: float | None, quirks: set[Quirk]) -> Reading:

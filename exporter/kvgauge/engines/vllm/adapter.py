@@ -11,7 +11,7 @@ from kvgauge.engines.vllm import ray
 from kvgauge.engines.vllm.engine_page import Repair, with_both_names
 from kvgauge.engines.vllm.rank import Memory, Setup, offloads_to_host, read_rank
 from kvgauge.engines.vllm.roles import detected_role
-from kvgauge.engines.vllm.tiers import with_lmcache
+from kvgauge.engines.vllm.tiers import InProcessLmCache
 from kvgauge.engines.vllm.usage import NEW_NAME, OLD_NAME
 from kvgauge.page.page import Page, View
 from kvgauge.page.parser import Labels
@@ -53,6 +53,7 @@ class Vllm(Adapter):
         super().__init__(settings)
         self._memory: dict[_Place, Memory] = {}
         self._configs: dict[_Place, Labels] = {}
+        self._lmcache = InProcessLmCache(settings.host_cache_bytes)
 
     @classmethod
     def recognises(cls, page: Page) -> bool:
@@ -87,6 +88,8 @@ class Vllm(Adapter):
             replicas = {place.replica for place in ranks}
             kept = {place: config for place, config in self._configs.items() if place.replica in replicas}
             configs = self._configs = kept | configs
+            if not configs and not self.settings.kv_capacity_tokens:
+                quirks.add(known.RAY_NO_POOL_SIZE)
         sharing = Counter((place.replica, config.get("num_gpu_blocks")) for place, config in configs.items())
         sizes = Counter(place[:2] for place in ranks)
         named = self.settings.role or dynamo.worker_role(page)
@@ -104,13 +107,13 @@ class Vllm(Adapter):
             config = configs.get(place, config)
             peers = sharing[place.replica, config.get("num_gpu_blocks")] or 1
             name = f"{place.replica}/{place.engine or 0}" if many_replicas else place.engine or "0"
-            front = _front_door(servers[place[:2]]) if sizes[place[:2]] == 1 else {}
+            front = _front_door(servers[place[:2]], page) if sizes[place[:2]] == 1 else {}
             setup = Setup(place.model, roles[place[:2]], name, prefix, config, peers)
             readings.append(read_rank(rank, self._memory[place], setup, front, facts, quirks))
         for server, size in sizes.items():
-            if size > 1 and not many_replicas and (front := _front_door(servers[server])):
+            if size > 1 and not many_replicas and (front := _front_door(servers[server], page)):
                 readings.append(Reading(model=server[1], role=roles[server], rank=WHOLE_SERVER, totals=Totals(**front)))
-        return with_lmcache(readings, page, list(configs.values()), self.settings.host_cache_bytes)
+        return self._lmcache.add_to(readings, page, list(configs.values()))
 
     def repaired_page(self, page: Page) -> str:
         prefix = _prefix(page) or ""
@@ -122,7 +125,7 @@ class Vllm(Adapter):
         return with_both_names(page, prefix, repair)
 
 
-def _front_door(server: View) -> dict[str, float]:
+def _front_door(server: View, page: Page) -> dict[str, float]:
     """What the API server counts before it picks a rank. It goes on counting when the engine core is frozen."""
     counts = {
         "rejected": server.total("admission_rejections_total"),
@@ -131,6 +134,8 @@ def _front_door(server: View) -> dict[str, float]:
     if counts["rejected"] is not None:
         # A refused request is never rendered, and that family appears only with the first that is.
         counts["arrived"] = (counts["arrived"] or 0) + counts["rejected"]
+    if counts["arrived"] is not None and page.samples("http_requests_total"):
+        counts["responded"] = page.total("http_requests_total", method="POST") or 0
     return {name: count for name, count in counts.items() if count is not None}
 
 

@@ -1,7 +1,7 @@
 """Prompt tokens and their hits by tier, from the best counters that the release has."""
 
 import math
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from kvgauge.engines.adapter import Quirk, number
 from kvgauge.engines.arithmetic import Part, minus
@@ -19,6 +19,7 @@ class Hits(NamedTuple):
     external: float | None = None
     quality: Quality = "exact"
     origin: str = ""
+    counted: Literal["at_lookup", "at_first_token"] = "at_lookup"
 
 
 class HitCounters:
@@ -99,4 +100,4 @@ def _at_first_token(rank: View, quirks: set[Quirk]) -> Hits | None:
     # their difference can run backwards.
     device = local if cached is None or (external and local is not None) else minus(cached, external or 0)
     source = "prompt_tokens_by_source_total" if cached is None else "prompt_tokens_cached_total"
-    return Hits(queries, device, None, external, "exact", f"{source} / prompt_tokens_total")
+    return Hits(queries, device, None, external, "exact", f"{source} / prompt_tokens_total", "at_first_token")

@@ -12,6 +12,11 @@ BLOCKS_SUMMED = Quirk("vllm_blocks_summed", "capacity", "Each rank repeats the b
 BLOCKS_UNTRUE = Quirk(
     "vllm_hybrid_blocks", "capacity", "Blocks times block size is not a hybrid model's pool, so it is not used."
 )
+RAY_NO_POOL_SIZE = Quirk(
+    "vllm_ray_no_pool_size",
+    "capacity",
+    "Ray drops the pool's size soon after the engine starts. Set kv_capacity_tokens to its logged GPU KV cache size.",
+)
 OLD_LOOKUP_NAMES = Quirk("vllm_old_lookup_names", "hit_rate", "gpu_prefix_cache_* is read as prefix_cache_*.")
 LOOKUPS_IN_BLOCKS = Quirk("vllm_lookups_in_blocks", "hit_rate", "Lookups counted in blocks are turned into tokens.")
 LOOKUP_RETRIES = Quirk(
