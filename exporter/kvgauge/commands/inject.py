@@ -1,0 +1,103 @@
+"""`kvgauge inject`: adds the sidecar to the manifests in files or on standard input."""
+
+import argparse
+import json
+import re
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from kvgauge import limits, settings
+from kvgauge.errors import UsageError, UserError, without_secrets
+from kvgauge.inject.injector import URL_ANNOTATION, Options, Outcome, check, inject
+from kvgauge.inject.tree import parse
+from kvgauge.outputs.terminal.text import printable
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("files", metavar="FILE", nargs="*", help="YAML or JSON manifests (default: -, standard input)")
+    parser.add_argument("--image", required=True, help="kvgauge's container image")
+    parser.add_argument(
+        "--env",
+        metavar="NAME=VALUE",
+        action="append",
+        default=[],
+        help="a setting for every sidecar, such as KVGAUGE_SLO_ITL=50ms; repeatable",
+    )
+    parser.add_argument(
+        "--plain-container",
+        action="store_true",
+        help="add an ordinary container, for Kubernetes before 1.29 (default: a native sidecar)",
+    )
+
+
+def run(options: argparse.Namespace) -> None:
+    if not re.fullmatch(r"[!-~]+", options.image):
+        raise UsageError("--image must be an image's name, such as my-registry/kvgauge:0.2.0")
+    chosen = Options(options.image, _variables(options.env), native=not options.plain_container)
+    names = options.files or ["-"]
+    texts = [_read(name) for name in names]
+    try:
+        text, outcomes = inject("\n---\n".join(texts), chosen)
+    except UserError:
+        for name, each in zip(names, texts, strict=True):  # to name the file, and a line within it
+            try:
+                parse(each)
+            except UserError as error:
+                raise UserError(f"{'standard input' if name == '-' else name}, {error}") from None
+        raise
+    sys.stdout.buffer.write(text.encode())
+    sys.stdout.flush()
+    for line in _report(outcomes):
+        print(printable(without_secrets(line)), file=sys.stderr)
+
+
+def _variables(pairs: list[str]) -> dict[str, str]:
+    variables = {name: value for name, _, value in (pair.partition("=") for pair in pairs)}
+    known = [f"KVGAUGE_{name.upper()}" for name in settings.FLAGS if not name.endswith("_file")]  # it has no files
+    if any(name not in known for name in variables) or not all("=" in pair for pair in pairs):
+        raise UsageError("--env takes a setting's variable and its value, such as KVGAUGE_SLO_ITL=50ms")
+    try:
+        check(variables)
+    except UserError as error:
+        raise UsageError(f"--env {error}") from None
+    return variables
+
+
+def _read(name: str) -> str:
+    if name == "-" and sys.stdin.isatty():
+        raise UsageError("give a file of manifests, or pipe them in")
+    with sys.stdin.buffer if name == "-" else Path(name).open("rb") as file:
+        data = file.read(limits.MANIFEST_BYTES + 1)
+    if len(data) > limits.MANIFEST_BYTES:
+        raise UserError(f"{name} is larger than {limits.MANIFEST_BYTES // limits.MIB} MiB; inject it in parts")
+    try:
+        return data.decode(json.detect_encoding(data))  # YAML and JSON allow the same encodings
+    except UnicodeError:
+        raise UserError(f"{name} is not UTF-8 or UTF-16 text") from None
+
+
+def _report(outcomes: list[Outcome]) -> Iterator[str]:
+    for outcome in outcomes:
+        detail = outcome.detail
+        if outcome.verdict == "injected":
+            detail += "".join(_setting(name, value) for name, value in outcome.variables.items())
+        yield f"{outcome.verdict} {outcome.pod.name}: {detail}"
+        if outcome.verdict != "skipped":
+            yield from (f"  note: {note}" for note in outcome.pod.notes)
+    counts = Counter(outcome.verdict for outcome in outcomes)
+    if not counts.keys() - {"skipped"}:
+        yield f"No sidecar was added. If an engine was missed, annotate its pod with `{URL_ANNOTATION}: http://127.0.0.1:PORT`."
+
+
+def _setting(name: str, value: object) -> str:
+    if name == "KVGAUGE_TOKEN" and isinstance(value, dict):
+        return f", API key from the Secret {value['secretKeyRef']['name']}"
+    wording = {
+        "KVGAUGE_ENGINE_URL": " at {}",
+        "KVGAUGE_ROLE": ", role {}",
+        "KVGAUGE_MAX_CONCURRENCY": ", {} slots",
+        "KVGAUGE_KV_EVENTS": ", KV events at {}",
+    }
+    return wording.get(name, "").format(value)

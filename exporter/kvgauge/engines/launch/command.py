@@ -1,0 +1,48 @@
+"""A command line with its environment, read the way that the engines' argument parsers read it."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+# Stands in a word for text that is known only once the container runs, such as a Secret's value.
+UNKNOWN = "\0"
+
+
+@dataclass(frozen=True)
+class Command:
+    words: Sequence[str]
+    variables: Mapping[str, str]
+
+    def value(self, *flags: str, variable: str = "") -> str | None:
+        """The value of the last of these flags, or else of the variable. `--max_num_seqs` is `--max-num-seqs`."""
+        found = self.variables.get(variable)
+        for word, following in zip(self.words, [*self.words[1:], ""], strict=False):
+            name, equals, value = word.partition("=")
+            if name.replace("_", "-") in flags:
+                found = value if equals else following
+        return found
+
+    def has(self, *flags: str) -> bool:
+        return self.value(*flags) is not None
+
+    def number(self, *flags: str, variable: str = "", default: int | None = None) -> int | None:
+        """None if the flag's value is unknown. The default holds only when the flag is absent."""
+        text = self.value(*flags, variable=variable)
+        return default if text is None else whole_number(text)
+
+    def json(self, flag: str) -> dict[str, Any]:
+        """A flag's JSON object, with the keys that vLLM also takes one by one, as in `--flag.key=value`."""
+        try:
+            parsed = json.loads(self.value(flag) or "{}", strict=False)
+        except (ValueError, RecursionError):
+            parsed = {}
+        names = (word.partition("=")[0].replace("_", "-") for word in self.words)
+        dotted = {name for name in names if name.startswith(f"{flag}.")}
+        keys = {name.removeprefix(f"{flag}.").replace("-", "_"): self.value(name) for name in dotted}
+        return (parsed if isinstance(parsed, dict) else {}) | keys
+
+
+def whole_number(text: str) -> int | None:
+    return int(text) if re.fullmatch(r"\s*[0-9]{1,9}\s*", text) else None

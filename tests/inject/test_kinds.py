@@ -1,0 +1,174 @@
+"""Where the sidecar goes in each kind of object."""
+
+import pytest
+
+from tests.inject.samples import (
+    deployment,
+    dump,
+    engine,
+    injected,
+    resource,
+    said,
+    settings_for,
+    settings_of,
+    sidecar_of,
+    template,
+)
+
+VLLM = engine("vllm", "serve")
+LOCAL = {"engine_url": "http://127.0.0.1:8000"}
+KSERVE = "serving.kserve.io/v1beta1"
+
+
+def transferring(connector):
+    return engine("vllm", "serve", f'--kv-transfer-config={{"kv_connector": "{connector}", "kv_role": "kv_both"}}')
+
+
+def test_a_pod_and_the_items_of_a_list():
+    pod = resource("Pod", {"containers": [VLLM]}, api="v1")
+    (result,) = injected(
+        dump({"apiVersion": "v1", "kind": "List", "items": [pod, deployment(engine("vllm", "serve"))]})
+    )
+    assert (
+        settings_of(result["items"][0]["spec"]) == settings_of(result["items"][1]["spec"]["template"]["spec"]) == LOCAL
+    )
+
+
+def test_a_label_leaves_a_pod_out_and_an_annotation_takes_one_in():
+    assert settings_for(VLLM, labels={"kvgauge": "disabled"}) is None
+    annotations = {"kvgauge/engine-url": "http://127.0.0.1:81"}
+    assert settings_for(engine("/start.sh"), annotations=annotations) == {"engine_url": "http://127.0.0.1:81"}
+
+
+@pytest.mark.parametrize(
+    ("label", "container", "role"),
+    [
+        ("prefill", VLLM, "prefill"),
+        ("decode", transferring("NixlConnector"), "decode"),
+        ("decode", transferring("OffloadingConnector"), None),
+        ("decode", VLLM, None),
+    ],
+)
+def test_llm_d_labels_a_pod_decode_even_when_it_does_its_own_prefill(label, container, role):
+    assert settings_for(container, labels={"llm-d.ai/role": label}).get("role") == role
+
+
+def test_a_decode_label_counts_beside_prefill_pods():
+    pair = [deployment(VLLM, name=role, labels={"llm-d.ai/role": role}) for role in ("prefill", "decode")]
+    assert [settings_of(item["spec"]["template"]["spec"])["role"] for item in injected(dump(*pair))] == [
+        "prefill",
+        "decode",
+    ]
+
+
+def group_after(**group):
+    (result,) = injected(dump(resource("LeaderWorkerSet", {"leaderWorkerTemplate": group})))
+    return result["spec"]["leaderWorkerTemplate"]
+
+
+@pytest.mark.parametrize("leader", ["its own", "an alias", "none"])
+def test_only_the_leader_of_a_group_gets_the_sidecar(leader):
+    def node():
+        return template(engine("python3", "-m", "sglang.launch_server", "--node-rank", "$(LWS_WORKER_INDEX)"))
+
+    worker = node()
+    leaders = {"its own": {"leaderTemplate": node()}, "an alias": {"leaderTemplate": worker}, "none": {}}
+    group = group_after(size=2, workerTemplate=worker, **leaders[leader])
+    assert group["workerTemplate"] == worker
+    assert settings_of(group["leaderTemplate"]["spec"]) == {"engine_url": "http://127.0.0.1:30000"}
+    assert group["leaderTemplate"]["spec"]["containers"] == worker["spec"]["containers"]
+
+
+def test_a_group_of_one_needs_no_leader_template():
+    group = group_after(size=1, workerTemplate=template(VLLM))
+    assert (settings_of(group["workerTemplate"]["spec"]), "leaderTemplate" in group) == (LOCAL, False)
+
+
+def test_each_role_of_a_disaggregated_set():
+    roles = [
+        {
+            "name": role,
+            "spec": {
+                "leaderWorkerTemplate": {
+                    "workerTemplate": template(transferring("NixlConnector"), labels={"llm-d.ai/role": role})
+                }
+            },
+        }
+        for role in ("prefill", "decode")
+    ]
+    (result,) = injected(dump(resource("DisaggregatedSet", {"roles": roles})))
+    pods = [role["spec"]["leaderWorkerTemplate"]["workerTemplate"]["spec"] for role in result["spec"]["roles"]]
+    assert [settings_of(pod)["role"] for pod in pods] == ["prefill", "decode"]
+
+
+def inference_service(model, **metadata):
+    return resource("InferenceService", {"predictor": {"model": model}}, api=KSERVE, **metadata)
+
+
+def test_an_inference_service_on_a_built_in_runtime():
+    (result,) = injected(
+        dump(inference_service({"modelFormat": {"name": "huggingface"}, "args": ["--max_num_seqs=8"]}))
+    )
+    assert settings_of(result["spec"]["predictor"]) == {"engine_url": "http://127.0.0.1:8080", "max_concurrency": "8"}
+
+
+@pytest.mark.parametrize(
+    ("service", "reason"),
+    [
+        (inference_service({"modelFormat": {"name": "sklearn"}}), "no container starts an engine"),
+        (inference_service({"modelFormat": {"name": "vLLM"}, "runtime": "ours"}), "give its runtime ours"),
+        (
+            inference_service(
+                {"modelFormat": {"name": "vLLM"}}, annotations={"serving.kserve.io/deploymentMode": "Knative"}
+            ),
+            "Knative mode",
+        ),
+        (resource("RayCluster", {}), "not supported"),
+    ],
+)
+def test_what_cannot_take_a_sidecar_is_left_with_the_reason(service, reason):
+    assert injected(dump(service)) == [service]
+    assert reason in said(dump(service))
+
+
+def test_a_runtime_and_its_service_get_one_sidecar_between_them():
+    runtime = resource(
+        "ServingRuntime", {"containers": [engine("vllm", "serve", args=["--port=81"])]}, api=KSERVE, name="ours"
+    )
+    service = inference_service({"runtime": "ours", "args": ["--max-num-seqs=8"]})
+    unchanged, result = injected(dump(runtime, service))
+    assert unchanged == runtime
+    assert settings_of(result["spec"]["predictor"]) == {"engine_url": "http://127.0.0.1:81", "max_concurrency": "8"}
+
+    (alone,) = injected(dump(runtime))  # its schema has no init containers, and KServe takes the first for the engine
+    assert [container["name"] for container in alone["spec"]["containers"]] == ["main", "kvgauge"]
+    assert injected(dump(alone, service)) == [alone, service]
+
+
+def test_an_llm_inference_service_runs_kserves_preset_command():
+    main = {"name": "main", "env": [{"name": "VLLM_ADDITIONAL_ARGS", "value": "--max-num-seqs '8'"}]}
+    spec = {
+        "template": {"containers": [main]},
+        "prefill": {"replicas": 2},
+        "worker": {"containers": [{"name": "main"}]},
+    }
+    (result,) = injected(dump(resource("LLMInferenceService", spec, api=KSERVE)))
+    decode, prefill = result["spec"]["template"], result["spec"]["prefill"]["template"]
+    assert settings_of(decode) == {"engine_url": "http://127.0.0.1:8001", "role": "decode", "max_concurrency": "8"}
+    assert settings_of(prefill) == LOCAL | {"role": "prefill"}
+    assert result["spec"]["worker"] == spec["worker"]
+
+
+def test_an_llm_inference_service_takes_its_config_and_trusts_kserves_certificate():
+    main = {"name": "main", "args": ["--max-num-seqs=8"], "livenessProbe": {"httpGet": {"scheme": "HTTPS"}}}
+    config = resource("LLMInferenceServiceConfig", {"template": {"containers": [main]}}, api=KSERVE, name="base")
+    unchanged, result = injected(
+        dump(config, resource("LLMInferenceService", {"baseRefs": [{"name": "base"}]}, api=KSERVE))
+    )
+    (mount,) = sidecar_of(result["spec"]["template"])["volumeMounts"]
+    assert (unchanged, mount["subPath"]) == (config, "tls.crt")
+    assert settings_of(result["spec"]["template"]) == {
+        "engine_url": "https://127.0.0.1:8000",
+        "max_concurrency": "8",
+        "ca_file": mount["mountPath"],
+    }

@@ -1,0 +1,143 @@
+"""Everything but the sidecar stays as it was, however the YAML is written."""
+
+import json
+
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kvgauge.errors import UserError
+from kvgauge.inject.injector import Options, inject
+from tests.inject.samples import (
+    FOLDER,
+    OPTIONS,
+    deployment,
+    dump,
+    engine,
+    injected,
+    load,
+    resource,
+    said,
+    settings_of,
+    template,
+)
+
+STACK = (FOLDER / "stack.yaml").read_text()
+POD = "kind: Pod\nspec:\n  containers:\n  - {name: a, command: [vllm, serve]}\n"
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize("native", [True, False])
+def test_lines_are_only_added(newline, native):
+    text = STACK.replace("\n", newline)
+    result, _ = inject(text, Options("kvgauge", native=native))
+    remaining = iter(result.splitlines(keepends=True))
+    assert all(line in remaining for line in text.splitlines(keepends=True))
+    assert result.count("\n") == result.count(newline)
+    _, router, chat, code = (item.get("spec", {}).get("template", {}).get("spec") for item in load(result))
+    assert settings_of(router) is None
+    assert settings_of(chat)["max_concurrency"] == "48"
+    assert settings_of(code) == {"engine_url": "http://127.0.0.1:31000", "role": "prefill"}
+    order = [container["name"] for container in chat["initContainers"] + chat["containers"]]
+    assert order == (["kvgauge", "download", "vllm"] if native else ["download", "vllm", "kvgauge"])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        POD.rstrip(),
+        POD + "  initContainers:\n",
+        POD + "  initContainers: null  # none yet\n  hostname: a\n",
+        POD + "  initContainers: []\n",
+        POD + "  initContainers: [{name: b}]\n",
+        POD + "  hostname: |+\n    a\n\n# the end\n",
+        POD + "  hostname: >-\n    a\n    b\n  \n...\n",
+        "---\n# empty\n---\n" + POD + "---\n",
+        "x: &x {containers: [{name: a, command: [vllm, serve]}]}\nkind: Pod\nspec:\n  <<: *x\n  hostname: 'no'\n",
+        "--- {kind: Pod, x: &x [{name: b}], spec: {initContainers: *x, containers: [{name: a, image: vllm}]}}",
+    ],
+)
+def test_ways_of_writing_a_pod(text):
+    (before,), (after,) = load(text), injected(text)
+    assert after["spec"]["initContainers"].pop(0)["name"] == "kvgauge"
+    assert after == before | {"spec": before["spec"] | {"initContainers": before["spec"].get("initContainers") or []}}
+
+
+WORDS = st.text(st.sampled_from("ab -:#'\"\n{}[],é🙂"), max_size=12)
+
+
+@given(
+    extra=st.dictionaries(st.sampled_from(["a", "hostname", "z"]), WORDS | st.lists(WORDS, max_size=2)),
+    style=st.fixed_dictionaries(
+        {
+            "default_flow_style": st.sampled_from([True, False, None]),
+            "default_style": st.sampled_from([None, '"', "'", "|", ">"]),
+            "indent": st.integers(2, 6),
+            "width": st.sampled_from([20, 200]),
+        }
+    ),
+    native=st.booleans(),
+)
+def test_any_style_gives_the_same_objects(extra, style, native):
+    worker = template(engine("vllm", "serve") | extra)
+    worker["spec"] |= json.loads(json.dumps(extra))
+    group = resource("LeaderWorkerSet", {"leaderWorkerTemplate": {"size": 2, "workerTemplate": worker}})
+    options = Options("kvgauge", native=native)
+    from_json = json.loads(inject(json.dumps(group, ensure_ascii=False, indent="\t"), options)[0])
+    assert load(inject(yaml.safe_dump(group, allow_unicode=True, **style), options)[0]) == [from_json]
+    assert from_json["spec"]["leaderWorkerTemplate"]["workerTemplate"] == worker
+    assert settings_of(from_json["spec"]["leaderWorkerTemplate"]["leaderTemplate"]["spec"])
+
+
+def test_a_later_pass_updates_the_image_and_the_slot_limit_and_reports_the_rest():
+    once, _ = inject(dump(deployment(engine("vllm", "serve", "--max-num-seqs=8", "--port=81"))), Options("old"))
+    changed = once.replace("seqs=8", "seqs=16").replace("port=81", "port=82")
+    pod = injected(changed)[0]["spec"]["template"]["spec"]
+    assert pod["initContainers"][0]["image"] == OPTIONS.image
+    assert settings_of(pod) == {"engine_url": "http://127.0.0.1:81", "max_concurrency": "16"}
+    assert "KVGAUGE_ENGINE_URL=http://127.0.0.1:82" in said(changed)
+
+
+def doubling(first, pattern, times=40):
+    return [first, *(pattern.format(this=index + 1, last=index) for index in range(times))]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("kind: Pod\nspec: [\n", "line 3: not valid YAML"),
+        ("kind: Pod\nname: {{ .Release.Name }}\n", "line 2: .*helm template"),
+        ("replicas: 2\n", "no Kubernetes object"),
+        ("kind: *a\n", "an alias has no anchor"),
+        ("[" * 100_000, "line 1: .*nest"),
+        (POD + "\n".join(doubling("a0: &a0 [x]", "a{this}: &a{this} [*a{last}, *a{last}]")), "aliases stand for more"),
+        (
+            dump(deployment(engine("sh", "-c", ";".join(doubling("A0=x", "A{this}=$A{last}$A{last}"))))),
+            "expand to more",
+        ),
+    ],
+    ids=lambda value: value[:24],
+)
+def test_bad_input_is_refused_with_its_cause(text, message):
+    with pytest.raises(UserError, match=message):
+        inject(text, OPTIONS)
+
+
+KEYS = (
+    "spec template containers initContainers command args env name value valueFrom predictor model prefill roles items"
+)
+ANYTHING = st.recursive(
+    st.none() | st.sampled_from(["vllm", "serve", "kvgauge", "sh", "-c", "eval", "$(", "'", "${"]),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(KEYS.split()), inner, max_size=3),
+)
+
+
+@given(
+    st.sampled_from(["Pod", "Deployment", "LeaderWorkerSet", "InferenceService", "LLMInferenceService", "List"]),
+    ANYTHING,
+)
+def test_a_malformed_object_never_crashes_it(kind, spec):
+    annotations = {"kvgauge/engine-url": "http://127.0.0.1:81"}
+    (result,) = injected(dump(resource(kind, spec, api="serving.kserve.io/v1", annotations=annotations)))
+    assert result["kind"] == kind
