@@ -17,7 +17,7 @@ MANIFESTS = ROOT / "config" / "kubernetes"
 
 
 def kustomize(folder):
-    return list(yaml.safe_load_all(subprocess.check_output([program("kubectl"), "kustomize", folder])))
+    return list(yaml.load_all(subprocess.check_output([program("kubectl"), "kustomize", folder]), yaml.CSafeLoader))
 
 
 @dataclass
@@ -30,7 +30,9 @@ class Cluster:
 
     def attempt(self, *arguments, objects=()):
         command = [program("kubectl"), self.kubeconfig, f"--cache-dir={self.folder / 'cache'}", *arguments]
-        return subprocess.run(command, input=yaml.safe_dump_all(objects), capture_output=True, text=True)
+        return subprocess.run(
+            command, input=yaml.dump_all(objects, Dumper=yaml.CSafeDumper), capture_output=True, text=True
+        )
 
     def kubectl(self, *arguments, objects=()):
         result = self.attempt(*arguments, objects=objects)

@@ -1,8 +1,7 @@
-"""The ScaledObject's queries in promtool, and their results in Kubernetes' own autoscaler."""
+"""The ScaledObjects' queries in promtool, and their results in Kubernetes' own autoscaler."""
 
 import json
 import ssl
-import subprocess
 import threading
 from collections import Counter
 from contextlib import contextmanager
@@ -14,6 +13,7 @@ import yaml
 
 from tests.deploy.cluster import MANIFESTS, namespace
 from tests.deploy.processes import running
+from tests.deploy.queries import check, expectation, queries_of
 from tests.support.places import program
 from tests.support.processes import eventually
 
@@ -71,38 +71,32 @@ ANSWERED = {
 CASES = ANSWERED | {"prometheus-down": Case([], load=None, hold=None, replicas_after=4)}
 
 
-def series(pod, name, namespace="inference"):
+def series(pod, name, namespace="inference", *, sidecar=True):
+    """A kvgauge that reads Prometheus has no `up` for each pod. Its kvgauge_engine_up says the same."""
     labels = f'job="kvgauge", namespace="{namespace}", pod="{name}", instance="{name}:9488"'
-    yield {"series": f"up{{{labels}}}", "values": pod.up}
+    yield f"{'up' if sidecar else 'kvgauge_engine_up'}{{{labels}}}", pod.up
     if pod.load:
-        yield {"series": f'kvgauge_pod_saturation_ratio{{{labels}, model="m", role="unified"}}', "values": pod.load}
+        yield f'kvgauge_pod_saturation_ratio{{{labels}, model="m", role="unified"}}', pod.load
 
 
-def query_test(name, case):
-    inputs = [item for index, pod in enumerate(case.pods) for item in series(pod, f"vllm-5d4f8-{index}")]
-    # Neighbours with like names, which must change nothing.
+def query_test(name, case, sidecar):
+    inputs = [
+        item for index, pod in enumerate(case.pods) for item in series(pod, f"vllm-5d4f8-{index}", sidecar=sidecar)
+    ]
+    # Neighbours with similar names, which must change nothing.
     inputs += [*series(FULL, "vllm-large-5d4f8-0"), *series(LOADING, "vllm-large-5d4f8-1")]
     inputs += [*series(FULL, "vllm-5d4f8-0", "other"), *series(LOADING, "vllm-5d4f8-9", "other")]
     if case.ready:
         ready = 'kube_deployment_status_replicas_ready{namespace="inference", deployment="vllm"}'
-        inputs.append({"series": ready, "values": f"{case.ready}x60"})
-    checks = [
-        {
-            "expr": f"round(1000 * ({TRIGGERS[trigger]['metadata']['query']}))",
-            "eval_time": "5m",
-            "exp_samples": [] if value is None else [{"labels": "{}", "value": round(1000 * value)}],
-        }
-        for trigger, value in (("load", case.load), ("hold", case.hold))
-    ]
-    return {"name": name, "interval": "5s", "input_series": inputs, "promql_expr_test": checks}
+        inputs.append((ready, f"{case.ready}x60"))
+    queries = queries_of(SCALED_OBJECT)
+    return expectation(name, inputs, {queries["load"]: case.load, queries["hold"]: case.hold})
 
 
 @pytest.mark.parametrize("promtool", ["promtool", "promtool3"])
-def test_the_queries(promtool, tmp_path):
-    path = tmp_path / "tests.yaml"
-    path.write_text(yaml.safe_dump({"tests": [query_test(name, case) for name, case in ANSWERED.items()]}))
-    result = subprocess.run([program(promtool), "test", "rules", path], capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout + result.stderr
+@pytest.mark.parametrize("sidecar", [True, False], ids=["sidecars", "through-prometheus"])
+def test_the_queries(promtool, sidecar, tmp_path):
+    check(promtool, [query_test(name, case, sidecar) for name, case in ANSWERED.items()], tmp_path)
 
 
 @contextmanager

@@ -1,22 +1,22 @@
-# Made from config/kubernetes/autoscaling/unified.yaml by `scripts/test --update`.
-# Scales the Deployment "vllm-decode" in the namespace "inference". Replace both names everywhere, the queries included.
-# docs/autoscaling.md explains each setting.
+# Made from the Helm chart by scripts/generate.
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject
 metadata:
-  name: vllm-decode
-  namespace: inference
+  name: "vllm-decode"
+  namespace: "inference"
 spec:
   scaleTargetRef:
-    name: vllm-decode
-  minReplicaCount: 1  # at 0 no sidecar is left to report
+    apiVersion: apps/v1
+    kind: Deployment
+    name: "vllm-decode"
+  minReplicaCount: 1  # at 0 no engine is left to report demand
   maxReplicaCount: 8
   advanced:
     horizontalPodAutoscalerConfig:
       behavior:
         scaleUp:
           stabilizationWindowSeconds: 0
-          policies:  # the larger of the two, once per pod start
+          policies:  # the larger of the two, once in the time that a pod takes to start
             - {type: Percent, value: 100, periodSeconds: 120}
             - {type: Pods, value: 2, periodSeconds: 120}
         scaleDown:
@@ -24,8 +24,6 @@ spec:
           policies:
             - {type: Percent, value: 50, periodSeconds: 300}
   triggers:  # the one that asks for more replicas wins
-    # Replicas' worth of work, at 0.7 a pod. A pod that reported once and has now been silent
-    # for a minute fills a replica's place and counts as 0.7. A pod that is still loading counts as 0.
     - name: load
       type: prometheus
       metricType: AverageValue
@@ -34,18 +32,44 @@ spec:
         threshold: "0.7"
         ignoreNullValues: "false"
         query: |
-          sum(
-            max by (pod) (
-              avg_over_time(kvgauge_pod_saturation_ratio{namespace="inference", pod=~"vllm-decode-[^-]+-[^-]+", role="decode"}[30s])
-              and kvgauge_pod_saturation_ratio{namespace="inference"}
+          # The larger of two figures, because both count the same requests.
+          max(
+            label_replace(
+              # The sum of the pods' loads. A pod that is still loading its model counts as 0.
+              sum(
+                max by (pod) (
+                  avg_over_time(kvgauge_pod_saturation_ratio{namespace="inference", pod=~"vllm-decode-[^-]+-[^-]+", role="decode"}[30s])
+                  and kvgauge_pod_saturation_ratio{namespace="inference"}
+                )
+                # A pod that has been silent for a minute serves nobody, so ask for one more in its place.
+                or 0.7 * group by (pod) (
+                  last_over_time(kvgauge_pod_saturation_ratio{namespace="inference", pod=~"vllm-decode-[^-]+-[^-]+", role="decode"}[1h])
+                  and on (pod) group by (pod) (up{job="kvgauge", namespace="inference", pod=~"vllm-decode-[^-]+-[^-]+"} or kvgauge_engine_up{namespace="inference", pod=~"vllm-decode-[^-]+-[^-]+"})
+                  unless on (pod) last_over_time(kvgauge_pod_saturation_ratio{namespace="inference"}[1m])
+                )
+              ),
+              "from", "decode", "", ""
             )
-            or 0.7 * group by (pod) (
-              last_over_time(kvgauge_pod_saturation_ratio{namespace="inference", pod=~"vllm-decode-[^-]+-[^-]+", role="decode"}[1h])
-              and on (pod) up{job="kvgauge", namespace="inference"}
-              unless on (pod) last_over_time(kvgauge_pod_saturation_ratio{namespace="inference"}[1m])
+            or
+            # A full decode worker's queue forms on the prefill workers. While it does, the load is their arrivals
+            # over a decode pod's capacity.
+            sum(
+              sum by (model) (
+                max by (model, pod) (sum by (model, pod, instance) (
+                  avg_over_time(kvgauge_arrival_requests_per_second{namespace="inference", role="prefill"}[30s])
+                  and kvgauge_arrival_requests_per_second{namespace="inference"}
+                ))
+              )
+              / avg by (model) (
+                sum by (model, pod, instance) (kvgauge_capacity_requests_per_second{namespace="inference", role="decode"} > 0)
+                unless on (pod) kvgauge_bottleneck{namespace="inference", cause="stall"} == 1
+              )
+              # This workload's share of the model's decode pods.
+              * count by (model) (group by (model, pod) (kvgauge_pod_saturation_ratio{namespace="inference", pod=~"vllm-decode-[^-]+-[^-]+", role="decode"}))
+              / count by (model) (group by (model, pod) (kvgauge_pod_saturation_ratio{namespace="inference", role="decode"}))
+              and on (model) max_over_time(kvgauge_requests_blocked{namespace="inference", role="prefill", reason="decode_worker"}[1m]) > 0
             )
           )
-    # 1 while any pod's load is unknown, else 0. A Value that equals its threshold asks for the present replicas.
     - name: hold
       type: prometheus
       metricType: Value
@@ -54,11 +78,12 @@ spec:
         threshold: "1"
         ignoreNullValues: "false"
         query: |
+          # 1 while any pod's load is unknown, else 0. A value that equals its threshold asks for the present replicas.
           group(
-            up{job="kvgauge", namespace="inference", pod=~"vllm-decode-[^-]+-[^-]+"}
+            group by (pod) (up{job="kvgauge", namespace="inference", pod=~"vllm-decode-[^-]+-[^-]+"} or kvgauge_engine_up{namespace="inference", pod=~"vllm-decode-[^-]+-[^-]+"})
               unless on (pod) kvgauge_pod_saturation_ratio{namespace="inference", role="decode"}
             or kube_deployment_status_replicas_ready{namespace="inference", deployment="vllm-decode"}
-              > scalar(count(group by (pod) (up{job="kvgauge", namespace="inference", pod=~"vllm-decode-[^-]+-[^-]+"})))
-            or absent(up{job="kvgauge", namespace="inference", pod=~"vllm-decode-[^-]+-[^-]+"})
+              > scalar(count(group by (pod) (up{job="kvgauge", namespace="inference", pod=~"vllm-decode-[^-]+-[^-]+"} or kvgauge_engine_up{namespace="inference", pod=~"vllm-decode-[^-]+-[^-]+"})))
+            or absent(group by (pod) (up{job="kvgauge", namespace="inference", pod=~"vllm-decode-[^-]+-[^-]+"} or kvgauge_engine_up{namespace="inference", pod=~"vllm-decode-[^-]+-[^-]+"}))
           )
           or vector(0)

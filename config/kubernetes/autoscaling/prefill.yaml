@@ -1,22 +1,22 @@
-# Made from config/kubernetes/autoscaling/unified.yaml by `scripts/test --update`.
-# Scales the Deployment "vllm-prefill" in the namespace "inference". Replace both names everywhere, the queries included.
-# docs/autoscaling.md explains each setting.
+# Made from the Helm chart by scripts/generate.
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject
 metadata:
-  name: vllm-prefill
-  namespace: inference
+  name: "vllm-prefill"
+  namespace: "inference"
 spec:
   scaleTargetRef:
-    name: vllm-prefill
-  minReplicaCount: 1  # at 0 no sidecar is left to report
+    apiVersion: apps/v1
+    kind: Deployment
+    name: "vllm-prefill"
+  minReplicaCount: 1  # at 0 no engine is left to report demand
   maxReplicaCount: 8
   advanced:
     horizontalPodAutoscalerConfig:
       behavior:
         scaleUp:
           stabilizationWindowSeconds: 0
-          policies:  # the larger of the two, once per pod start
+          policies:  # the larger of the two, once in the time that a pod takes to start
             - {type: Percent, value: 100, periodSeconds: 120}
             - {type: Pods, value: 2, periodSeconds: 120}
         scaleDown:
@@ -24,8 +24,6 @@ spec:
           policies:
             - {type: Percent, value: 50, periodSeconds: 300}
   triggers:  # the one that asks for more replicas wins
-    # Replicas' worth of work, at 0.7 a pod. A pod that reported once and has now been silent
-    # for a minute fills a replica's place and counts as 0.7. A pod that is still loading counts as 0.
     - name: load
       type: prometheus
       metricType: AverageValue
@@ -34,18 +32,19 @@ spec:
         threshold: "0.7"
         ignoreNullValues: "false"
         query: |
+          # The sum of the pods' loads. A pod that is still loading its model counts as 0.
           sum(
             max by (pod) (
               avg_over_time(kvgauge_pod_saturation_ratio{namespace="inference", pod=~"vllm-prefill-[^-]+-[^-]+", role="prefill"}[30s])
               and kvgauge_pod_saturation_ratio{namespace="inference"}
             )
+            # A pod that has been silent for a minute serves nobody, so ask for one more in its place.
             or 0.7 * group by (pod) (
               last_over_time(kvgauge_pod_saturation_ratio{namespace="inference", pod=~"vllm-prefill-[^-]+-[^-]+", role="prefill"}[1h])
-              and on (pod) up{job="kvgauge", namespace="inference"}
+              and on (pod) group by (pod) (up{job="kvgauge", namespace="inference", pod=~"vllm-prefill-[^-]+-[^-]+"} or kvgauge_engine_up{namespace="inference", pod=~"vllm-prefill-[^-]+-[^-]+"})
               unless on (pod) last_over_time(kvgauge_pod_saturation_ratio{namespace="inference"}[1m])
             )
           )
-    # 1 while any pod's load is unknown, else 0. A Value that equals its threshold asks for the present replicas.
     - name: hold
       type: prometheus
       metricType: Value
@@ -54,11 +53,12 @@ spec:
         threshold: "1"
         ignoreNullValues: "false"
         query: |
+          # 1 while any pod's load is unknown, else 0. A value that equals its threshold asks for the present replicas.
           group(
-            up{job="kvgauge", namespace="inference", pod=~"vllm-prefill-[^-]+-[^-]+"}
+            group by (pod) (up{job="kvgauge", namespace="inference", pod=~"vllm-prefill-[^-]+-[^-]+"} or kvgauge_engine_up{namespace="inference", pod=~"vllm-prefill-[^-]+-[^-]+"})
               unless on (pod) kvgauge_pod_saturation_ratio{namespace="inference", role="prefill"}
             or kube_deployment_status_replicas_ready{namespace="inference", deployment="vllm-prefill"}
-              > scalar(count(group by (pod) (up{job="kvgauge", namespace="inference", pod=~"vllm-prefill-[^-]+-[^-]+"})))
-            or absent(up{job="kvgauge", namespace="inference", pod=~"vllm-prefill-[^-]+-[^-]+"})
+              > scalar(count(group by (pod) (up{job="kvgauge", namespace="inference", pod=~"vllm-prefill-[^-]+-[^-]+"} or kvgauge_engine_up{namespace="inference", pod=~"vllm-prefill-[^-]+-[^-]+"})))
+            or absent(group by (pod) (up{job="kvgauge", namespace="inference", pod=~"vllm-prefill-[^-]+-[^-]+"} or kvgauge_engine_up{namespace="inference", pod=~"vllm-prefill-[^-]+-[^-]+"}))
           )
           or vector(0)

@@ -1,21 +1,22 @@
-# Scales the Deployment "vllm" in the namespace "inference". Replace both names everywhere, the queries included.
-# docs/autoscaling.md explains each setting.
+# Made from the Helm chart by scripts/generate.
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject
 metadata:
-  name: vllm
-  namespace: inference
+  name: "vllm"
+  namespace: "inference"
 spec:
   scaleTargetRef:
-    name: vllm
-  minReplicaCount: 1  # at 0 no sidecar is left to report
+    apiVersion: apps/v1
+    kind: Deployment
+    name: "vllm"
+  minReplicaCount: 1  # at 0 no engine is left to report demand
   maxReplicaCount: 8
   advanced:
     horizontalPodAutoscalerConfig:
       behavior:
         scaleUp:
           stabilizationWindowSeconds: 0
-          policies:  # the larger of the two, once per pod start
+          policies:  # the larger of the two, once in the time that a pod takes to start
             - {type: Percent, value: 100, periodSeconds: 120}
             - {type: Pods, value: 2, periodSeconds: 120}
         scaleDown:
@@ -23,8 +24,6 @@ spec:
           policies:
             - {type: Percent, value: 50, periodSeconds: 300}
   triggers:  # the one that asks for more replicas wins
-    # Replicas' worth of work, at 0.7 a pod. A pod that reported once and has now been silent
-    # for a minute fills a replica's place and counts as 0.7. A pod that is still loading counts as 0.
     - name: load
       type: prometheus
       metricType: AverageValue
@@ -33,18 +32,19 @@ spec:
         threshold: "0.7"
         ignoreNullValues: "false"
         query: |
+          # The sum of the pods' loads. A pod that is still loading its model counts as 0.
           sum(
             max by (pod) (
               avg_over_time(kvgauge_pod_saturation_ratio{namespace="inference", pod=~"vllm-[^-]+-[^-]+", role="unified"}[30s])
               and kvgauge_pod_saturation_ratio{namespace="inference"}
             )
+            # A pod that has been silent for a minute serves nobody, so ask for one more in its place.
             or 0.7 * group by (pod) (
               last_over_time(kvgauge_pod_saturation_ratio{namespace="inference", pod=~"vllm-[^-]+-[^-]+", role="unified"}[1h])
-              and on (pod) up{job="kvgauge", namespace="inference"}
+              and on (pod) group by (pod) (up{job="kvgauge", namespace="inference", pod=~"vllm-[^-]+-[^-]+"} or kvgauge_engine_up{namespace="inference", pod=~"vllm-[^-]+-[^-]+"})
               unless on (pod) last_over_time(kvgauge_pod_saturation_ratio{namespace="inference"}[1m])
             )
           )
-    # 1 while any pod's load is unknown, else 0. A Value that equals its threshold asks for the present replicas.
     - name: hold
       type: prometheus
       metricType: Value
@@ -53,11 +53,12 @@ spec:
         threshold: "1"
         ignoreNullValues: "false"
         query: |
+          # 1 while any pod's load is unknown, else 0. A value that equals its threshold asks for the present replicas.
           group(
-            up{job="kvgauge", namespace="inference", pod=~"vllm-[^-]+-[^-]+"}
+            group by (pod) (up{job="kvgauge", namespace="inference", pod=~"vllm-[^-]+-[^-]+"} or kvgauge_engine_up{namespace="inference", pod=~"vllm-[^-]+-[^-]+"})
               unless on (pod) kvgauge_pod_saturation_ratio{namespace="inference", role="unified"}
             or kube_deployment_status_replicas_ready{namespace="inference", deployment="vllm"}
-              > scalar(count(group by (pod) (up{job="kvgauge", namespace="inference", pod=~"vllm-[^-]+-[^-]+"})))
-            or absent(up{job="kvgauge", namespace="inference", pod=~"vllm-[^-]+-[^-]+"})
+              > scalar(count(group by (pod) (up{job="kvgauge", namespace="inference", pod=~"vllm-[^-]+-[^-]+"} or kvgauge_engine_up{namespace="inference", pod=~"vllm-[^-]+-[^-]+"})))
+            or absent(group by (pod) (up{job="kvgauge", namespace="inference", pod=~"vllm-[^-]+-[^-]+"} or kvgauge_engine_up{namespace="inference", pod=~"vllm-[^-]+-[^-]+"}))
           )
           or vector(0)

@@ -1,7 +1,8 @@
-# Made from config/kubernetes/sidecar/patch.yaml by `scripts/test --update`.
+# Made from exporter/kvgauge/inject/sidecar.py by scripts/generate.
+# Only for a chart that reads `extraContainers`. For others, production-stack too, use `kvgauge inject`.
 extraContainers:
 - name: kvgauge
-  image: registry.example.com/kvgauge:latest
+  image: kvgauge:0.2.0
   imagePullPolicy: IfNotPresent
   env:
   - name: KVGAUGE_ENGINE_URL

@@ -1,8 +1,10 @@
+# Made from the Helm chart by scripts/generate.
 # Scrapes every pod, in any namespace, that has a container port named "kvgauge".
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
   name: kvgauge
+  labels: {}
 spec:
   namespaceSelector:
     any: true

@@ -1,334 +1,776 @@
-# Made from config/prometheus/recording-rules.yaml and config/prometheus/alerts.yaml by `scripts/test --update`.
+# Made from the Helm chart by scripts/generate.
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
   name: kvgauge
+  labels: {}
 spec:
   groups:
-  - name: kvgauge-load
-    interval: 15s
+  - interval: 15s
+    name: kvgauge-load
     rules:
-    - record: setting:kvgauge_target_load:ratio
-      expr: vector(0.7)
-    - record: pod:kvgauge_saturation:ratio
-      expr: max without (target) (kvgauge_pod_saturation_ratio)
-    - record: pod:kvgauge_saturated:max
-      expr: max without (target, rank) (kvgauge_saturated)
-    - record: pod:kvgauge_bottleneck:max
-      expr: max without (target, rank) (kvgauge_bottleneck)
-    - record: model:kvgauge_replicas:count
-      expr: |
+    - expr: "0.7"
+      record: setting:kvgauge_target_load:ratio
+    - expr: "1"
+      labels:
+        grafana: ""
+        runbooks: ""
+      record: setting:kvgauge_links:info
+    - expr: |
+        group without (target) (
+          kvgauge_pod_saturation_ratio{pod!=""}
+          unless topk without (instance, container, endpoint) (1, kvgauge_pod_saturation_ratio)
+        )
+      record: pod:kvgauge_duplicate:info
+    - expr: max without (target) (kvgauge_pod_saturation_ratio) unless pod:kvgauge_duplicate:info
+      record: pod:kvgauge_saturation:ratio
+    - expr: max without (target, rank) (kvgauge_saturated) unless pod:kvgauge_duplicate:info
+      record: pod:kvgauge_saturated:max
+    - expr: max without (target, rank) (kvgauge_bottleneck) unless ignoring (cause)
+        pod:kvgauge_duplicate:info
+      record: pod:kvgauge_bottleneck:max
+    - expr: |
         count by (cluster, namespace, job, model, role) (
           pod:kvgauge_saturation:ratio unless min without (target, rank) (kvgauge_engine_sleeping) == 1
         )
-    - record: model:kvgauge_replicas_of_work:sum
-      expr: sum by (cluster, namespace, job, model, role) (pod:kvgauge_saturation:ratio)
-    - record: model:kvgauge_replicas_needed:ceil
-      expr: ceil(round(model:kvgauge_replicas_of_work:sum / scalar(setting:kvgauge_target_load:ratio), 0.001))
-    - record: model:kvgauge_saturation:ratio
-      expr: model:kvgauge_replicas_of_work:sum / model:kvgauge_replicas:count
-    - record: model:kvgauge_saturation:max
-      expr: max by (cluster, namespace, job, model, role) (pod:kvgauge_saturation:ratio)
-    - record: model:kvgauge_saturation:imbalance
-      expr: model:kvgauge_saturation:max - model:kvgauge_saturation:ratio
-    - record: model:kvgauge_saturated_replicas:sum
-      expr: sum by (cluster, namespace, job, model, role) (pod:kvgauge_saturated:max)
-    - record: model:kvgauge_bottleneck_replicas:sum
-      expr: sum by (cluster, namespace, job, model, role, cause) (pod:kvgauge_bottleneck:max)
-    - record: model:kvgauge_overloaded_replicas:sum
-      expr: |
+      record: model:kvgauge_replicas:count
+    - expr: |
+        sum by (cluster, namespace, job, model) (kvgauge_requests_blocked{role="prefill", reason="decode_worker"})
+      labels:
+        role: decode
+      record: model:kvgauge_requests_held_for_decode:sum
+    - expr: |
+        sum by (cluster, namespace, job, model) (kvgauge_arrival_requests_per_second{role="prefill"})
+        / avg by (cluster, namespace, job, model) (
+          sum without (target, rank) (kvgauge_capacity_requests_per_second{role="decode"} > 0)
+          unless ignoring (cause) pod:kvgauge_bottleneck:max{cause="stall"} == 1
+        )
+        and ignoring (role) max_over_time(model:kvgauge_requests_held_for_decode:sum[1m]) > 0
+      labels:
+        role: decode
+      record: model:kvgauge_decode_work_from_prefill:sum
+    - expr: |
+        model:kvgauge_decode_work_from_prefill:sum
+          > sum by (cluster, namespace, job, model, role) (pod:kvgauge_saturation:ratio)
+        or sum by (cluster, namespace, job, model, role) (pod:kvgauge_saturation:ratio)
+      record: model:kvgauge_replicas_of_work:sum
+    - expr: ceil(round(model:kvgauge_replicas_of_work:sum / scalar(setting:kvgauge_target_load:ratio),
+        0.001))
+      record: model:kvgauge_replicas_needed:ceil
+    - expr: clamp_min(model:kvgauge_replicas_needed:ceil - model:kvgauge_replicas:count,
+        0)
+      record: model:kvgauge_replicas_missing:count
+    - expr: clamp_min(model:kvgauge_replicas:count - clamp_min(model:kvgauge_replicas_needed:ceil,
+        1), 0)
+      record: model:kvgauge_replicas_spare:count
+    - expr: model:kvgauge_replicas_of_work:sum / model:kvgauge_replicas:count
+      record: model:kvgauge_saturation:ratio
+    - expr: max by (cluster, namespace, job, model, role) (pod:kvgauge_saturation:ratio)
+      record: model:kvgauge_saturation:max
+    - expr: clamp_min(model:kvgauge_saturation:max - model:kvgauge_saturation:ratio,
+        0)
+      record: model:kvgauge_saturation:imbalance
+    - expr: sum by (cluster, namespace, job, model, role) (pod:kvgauge_saturated:max)
+      record: model:kvgauge_saturated_replicas:sum
+    - expr: |
+        sum by (cluster, namespace, job, model, role) (
+          max without (target, rank) (kvgauge_engine_stalled) unless pod:kvgauge_duplicate:info
+        )
+      record: model:kvgauge_stalled_replicas:sum
+    - expr: sum by (cluster, namespace, job, model, role, cause) (pod:kvgauge_bottleneck:max)
+      record: model:kvgauge_bottleneck_replicas:sum
+    - expr: |
         sum by (cluster, namespace, job, model, role) (
           pod:kvgauge_saturated:max unless ignoring (cause) pod:kvgauge_bottleneck:max{cause="stall"} == 1
         )
-    - record: model:kvgauge_harmed:bool
-      expr: |
+      record: model:kvgauge_overloaded_replicas:sum
+    - expr: |
         sgn(
-          model:kvgauge_overloaded_replicas:sum and model:kvgauge_saturation:ratio >= 1
+          (model:kvgauge_overloaded_replicas:sum > 0 or model:kvgauge_requests_held_for_decode:sum > 0)
+            and model:kvgauge_saturation:ratio >= 1
+            unless ignoring (cause) model:kvgauge_bottleneck_replicas:sum{cause="stall"} > 0
           or (model:kvgauge_overloaded_replicas:sum > 1) > model:kvgauge_replicas:count / 5
           or model:kvgauge_saturated_replicas:sum * 0
         )
-  - name: kvgauge-queue
-    interval: 15s
+      record: model:kvgauge_harmed:bool
+  - interval: 15s
+    name: kvgauge-queue
     rules:
-    - record: pod:kvgauge_queue_delay_seconds:max
-      expr: max without (target, rank) (kvgauge_queue_delay_seconds)
-    - record: pod:kvgauge_requests_running:sum
-      expr: sum without (target, rank) (kvgauge_requests_running)
-    - record: pod:kvgauge_requests_waiting:sum
-      expr: sum without (target, rank) (kvgauge_requests_waiting)
-    - record: model:kvgauge_queue_delay_seconds:max
-      expr: max by (cluster, namespace, job, model, role) (pod:kvgauge_queue_delay_seconds:max)
-    - record: model:kvgauge_requests_running:sum
-      expr: sum by (cluster, namespace, job, model, role) (pod:kvgauge_requests_running:sum)
-    - record: model:kvgauge_requests_waiting:sum
-      expr: sum by (cluster, namespace, job, model, role) (pod:kvgauge_requests_waiting:sum)
-    - record: model:kvgauge_requests_rejected:rate2m
-      expr: sum by (cluster, namespace, job, model, role) (rate(kvgauge_requests_rejected_total[2m]))
-  - name: kvgauge-health
-    interval: 15s
+    - expr: max without (target, rank) (kvgauge_queue_delay_seconds)
+      record: pod:kvgauge_queue_delay_seconds:max
+    - expr: sum without (target, rank) (kvgauge_requests_running)
+      record: pod:kvgauge_requests_running:sum
+    - expr: sum without (target, rank) (kvgauge_requests_waiting)
+      record: pod:kvgauge_requests_waiting:sum
+    - expr: max by (cluster, namespace, job, model, role) (pod:kvgauge_queue_delay_seconds:max)
+      record: model:kvgauge_queue_delay_seconds:max
+    - expr: sum by (cluster, namespace, job, model, role) (pod:kvgauge_requests_running:sum)
+      record: model:kvgauge_requests_running:sum
+    - expr: |
+        model:kvgauge_requests_held_for_decode:sum
+          > sum by (cluster, namespace, job, model, role) (pod:kvgauge_requests_waiting:sum)
+        or sum by (cluster, namespace, job, model, role) (pod:kvgauge_requests_waiting:sum)
+      record: model:kvgauge_requests_waiting:sum
+    - expr: sum by (cluster, namespace, job, model, role) (kvgauge_abandoned_requests_per_second)
+      record: model:kvgauge_requests_abandoned:sum
+    - expr: sum by (cluster, namespace, job, model, role) (rate(kvgauge_requests_rejected_total[2m]))
+      record: model:kvgauge_requests_rejected:rate2m
+  - interval: 15s
+    name: kvgauge-health
     rules:
-    - record: pod:kvgauge_scraped:bool
-      expr: up{job=~".*kvgauge.*"}
-    - record: pod:kvgauge_serving:bool
-      expr: |
+    - expr: up{job=~".*kvgauge.*"}
+      record: pod:kvgauge_scraped:bool
+    - expr: |
         group without (target, rank) (kvgauge_saturated or kvgauge_engine_sleeping)
         or (
           last_over_time(pod:kvgauge_serving:bool[5m]) * 0
           and ignoring (model, role) (max without (target) (kvgauge_engine_up) == 0)
         )
-    - record: model_engine:kvgauge_signal_quality:count
-      expr: |
+      record: pod:kvgauge_serving:bool
+    - expr: |
+        label_replace(
+          group by (cluster, namespace, job, pod, model, role) (pod:kvgauge_serving:bool{pod!=""})
+          or on (cluster, namespace, pod) 0 * group by (cluster, namespace, pod) (
+            kvgauge_engine_up{pod!=""} == 0
+            or max_over_time(pod:kvgauge_scraped:bool{pod!=""}[65m]) == 0 and pod:kvgauge_scraped:bool
+            or kube_pod_status_phase{phase="Pending"} == 1
+          )
+          unless on (cluster, namespace, pod) kube_pod_deletion_timestamp,
+          "workload", "$1", "pod", "(.+?)(?:-[^-]+-[^-]{5}|-[^-]+)?"
+        )
+      record: pod:kvgauge_started:bool
+    - expr: |
+        group without (pod) (pod:kvgauge_started:bool == 1)
+        or on (cluster, namespace, workload) (
+          last_over_time(workload:kvgauge_model:info[15m])
+          and on (cluster, namespace, workload) pod:kvgauge_started:bool
+        )
+      record: workload:kvgauge_model:info
+    - expr: |
+        sum without (workload) (
+          workload:kvgauge_model:info
+          * on (cluster, namespace, workload) group_left ()
+          count by (cluster, namespace, workload) (pod:kvgauge_started:bool == 0)
+        )
+      record: model:kvgauge_replicas_starting:count
+    - expr: |
+        max by (cluster, namespace, job, model, role) (
+          pod:kvgauge_serving:bool == 1
+          or pod:kvgauge_serving:bool unless on (cluster, namespace, pod) kube_pod_deletion_timestamp
+        )
+        or model:kvgauge_replicas_starting:count * 0
+      record: model:kvgauge_serving:bool
+    - expr: |
+        sum by (cluster, namespace, job, model, role) (
+          1 - pod:kvgauge_serving:bool unless on (cluster, namespace, pod) kube_pod_deletion_timestamp
+          or model:kvgauge_replicas_starting:count and model:kvgauge_serving:bool == 0
+        )
+      record: model:kvgauge_replicas_down:count
+    - expr: |
         count by (cluster, namespace, job, model, role, engine, signal, quality) (
           kvgauge_signal_quality
-          * on (cluster, namespace, job, instance, target) group_left (engine)
-          topk by (cluster, namespace, job, instance, target) (1, kvgauge_engine_info)
-          * on (cluster, namespace, job, instance, target) group_left (model, role)
-          topk by (cluster, namespace, job, instance, target) (
+          * ignoring (signal, quality, engine, version) group_left (engine)
+          topk without (engine, version) (1, kvgauge_engine_info)
+          * ignoring (signal, quality, engine, model, role, rank) group_left (model, role)
+          topk without (model, role, rank) (
             1, rate(kvgauge_prompt_tokens_total[2m]) > 0 or kvgauge_requests_running > 0
           )
         )
-  - name: kvgauge-headroom
-    interval: 15s
+      record: model_engine:kvgauge_signal_quality:count
+  - interval: 15s
+    name: kvgauge-headroom
     rules:
-    - record: pod:kvgauge_headroom_tokens:sum
-      expr: sum without (target, rank) (kvgauge_headroom_tokens and kvgauge_kv_capacity_tokens)
-    - record: pod:kvgauge_kv_capacity_tokens:sum
-      expr: sum without (target, rank) (kvgauge_kv_capacity_tokens and kvgauge_headroom_tokens)
-    - record: pod:kvgauge_headroom:ratio
-      expr: |
+    - expr: sum without (target, rank) (kvgauge_headroom_tokens and kvgauge_kv_capacity_tokens)
+      record: pod:kvgauge_headroom_tokens:sum
+    - expr: sum without (target, rank) (kvgauge_kv_capacity_tokens and kvgauge_headroom_tokens)
+      record: pod:kvgauge_kv_capacity_tokens:sum
+    - expr: |
         (
           sum without (target, rank) (kvgauge_headroom_ratio * kvgauge_kv_capacity_tokens)
           / sum without (target, rank) (kvgauge_kv_capacity_tokens > 0 and kvgauge_headroom_ratio)
           unless ignoring (target, rank) (kvgauge_headroom_ratio unless kvgauge_kv_capacity_tokens)
         )
         or min without (target, rank) (kvgauge_headroom_ratio)
-    - record: pod:kvgauge_preemptions:rate2m
-      expr: sum without (target, rank) (rate(kvgauge_preemptions_total[2m]))
-    - record: model:kvgauge_headroom_tokens:sum
-      expr: sum by (cluster, namespace, job, model, role) (pod:kvgauge_headroom_tokens:sum)
-    - record: model:kvgauge_kv_capacity_tokens:sum
-      expr: sum by (cluster, namespace, job, model, role) (pod:kvgauge_kv_capacity_tokens:sum)
-    - record: model:kvgauge_headroom:min
-      expr: min by (cluster, namespace, job, model, role) (kvgauge_headroom_ratio)
-    - record: model:kvgauge_headroom:ratio
-      expr: |
+      record: pod:kvgauge_headroom:ratio
+    - expr: sum without (target, rank) (rate(kvgauge_preemptions_total[2m]))
+      record: pod:kvgauge_preemptions:rate2m
+    - expr: sum by (cluster, namespace, job, model, role) (pod:kvgauge_headroom_tokens:sum)
+      record: model:kvgauge_headroom_tokens:sum
+    - expr: sum by (cluster, namespace, job, model, role) (pod:kvgauge_kv_capacity_tokens:sum)
+      record: model:kvgauge_kv_capacity_tokens:sum
+    - expr: min by (cluster, namespace, job, model, role) (kvgauge_headroom_ratio)
+      record: model:kvgauge_headroom:min
+    - expr: |
         (
           sum by (cluster, namespace, job, model, role) (kvgauge_headroom_ratio * kvgauge_kv_capacity_tokens)
           / sum by (cluster, namespace, job, model, role) (kvgauge_kv_capacity_tokens > 0 and kvgauge_headroom_ratio)
           unless on (cluster, namespace, job, model, role) (kvgauge_headroom_ratio unless kvgauge_kv_capacity_tokens)
         )
         or model:kvgauge_headroom:min
-    - record: model:kvgauge_preemptions:rate2m
-      expr: sum by (cluster, namespace, job, model, role) (pod:kvgauge_preemptions:rate2m)
-  - name: kvgauge-hit-rate
-    interval: 15s
+      record: model:kvgauge_headroom:ratio
+    - expr: sum by (cluster, namespace, job, model, role) (pod:kvgauge_preemptions:rate2m)
+      record: model:kvgauge_preemptions:rate2m
+  - interval: 15s
+    name: kvgauge-hit-rate
     rules:
-    - record: pod:kvgauge_prefix_hit_tokens:rate2m
-      expr: sum without (target, rank) (rate(kvgauge_prefix_hit_tokens_total[2m]))
-    - record: pod:kvgauge_prefix_query_tokens:rate2m
-      expr: |
+    - expr: sum without (target, rank) (rate(kvgauge_prefix_hit_tokens_total[2m]))
+      record: pod:kvgauge_prefix_hit_tokens:rate2m
+    - expr: |
         sum without (target, rank) (rate(kvgauge_prefix_query_tokens_total[2m]))
         and ignoring (tier) pod:kvgauge_prefix_hit_tokens:rate2m
-    - record: pod:kvgauge_prefix_hit:ratio_rate2m
-      expr: sum without (tier) (pod:kvgauge_prefix_hit_tokens:rate2m) / (pod:kvgauge_prefix_query_tokens:rate2m > 0)
-    - record: model:kvgauge_prefix_hit_tokens:rate2m
-      expr: sum by (cluster, namespace, job, model, role, tier) (pod:kvgauge_prefix_hit_tokens:rate2m)
-    - record: model:kvgauge_prefix_query_tokens:rate2m
-      expr: sum by (cluster, namespace, job, model, role) (pod:kvgauge_prefix_query_tokens:rate2m)
-    - record: model:kvgauge_prefix_hit_by_tier:ratio_rate2m
-      expr: |
+      record: pod:kvgauge_prefix_query_tokens:rate2m
+    - expr: sum without (tier) (pod:kvgauge_prefix_hit_tokens:rate2m) / (pod:kvgauge_prefix_query_tokens:rate2m
+        > 0)
+      record: pod:kvgauge_prefix_hit:ratio_rate2m
+    - expr: sum by (cluster, namespace, job, model, role, tier) (pod:kvgauge_prefix_hit_tokens:rate2m)
+      record: model:kvgauge_prefix_hit_tokens:rate2m
+    - expr: sum by (cluster, namespace, job, model, role) (pod:kvgauge_prefix_query_tokens:rate2m)
+      record: model:kvgauge_prefix_query_tokens:rate2m
+    - expr: |
         model:kvgauge_prefix_hit_tokens:rate2m
         / ignoring (tier) group_left () (model:kvgauge_prefix_query_tokens:rate2m > 0)
-    - record: model:kvgauge_prefix_hit:ratio_rate2m
-      expr: sum without (tier) (model:kvgauge_prefix_hit_by_tier:ratio_rate2m)
-    - record: model:kvgauge_prefix_hit:ratio_rate10m
-      expr: |
+      record: model:kvgauge_prefix_hit_by_tier:ratio_rate2m
+    - expr: sum without (tier) (model:kvgauge_prefix_hit_by_tier:ratio_rate2m)
+      record: model:kvgauge_prefix_hit:ratio_rate2m
+    - expr: |
         sum without (tier) (sum_over_time(model:kvgauge_prefix_hit_tokens:rate2m[10m]))
         / (sum_over_time(model:kvgauge_prefix_query_tokens:rate2m[10m]) > 0)
-    - record: model:kvgauge_prefix_hit:ratio_rate6h
-      expr: |
+      record: model:kvgauge_prefix_hit:ratio_rate10m
+    - expr: |
         sum without (tier) (sum_over_time(model:kvgauge_prefix_hit_tokens:rate2m[6h] offset 10m))
         / (sum_over_time(model:kvgauge_prefix_query_tokens:rate2m[6h] offset 10m) > 0)
         and count_over_time(model:kvgauge_prefix_hit:ratio_rate2m[6h:1m] offset 10m) >= 60
-  - name: kvgauge-efficiency
-    interval: 15s
+      record: model:kvgauge_prefix_hit:ratio_rate6h
+  - interval: 15s
+    name: kvgauge-efficiency
     rules:
-    - record: pod:kvgauge_prompt_tokens:rate2m
-      expr: sum without (target, rank) (rate(kvgauge_prompt_tokens_total[2m]))
-    - record: pod:kvgauge_generation_tokens:rate2m
-      expr: sum without (target, rank) (rate(kvgauge_generation_tokens_total[2m]))
-    - record: model:kvgauge_prompt_tokens:rate2m
-      expr: sum by (cluster, namespace, job, model, role) (pod:kvgauge_prompt_tokens:rate2m)
-    - record: model:kvgauge_generation_tokens:rate2m
-      expr: sum by (cluster, namespace, job, model, role) (pod:kvgauge_generation_tokens:rate2m)
-    - record: model:kvgauge_eviction:ratio
-      expr: |
-        sum by (cluster, namespace, job, model, role) (kvgauge_eviction_ratio * kvgauge_kv_capacity_tokens)
-        / sum by (cluster, namespace, job, model, role) (kvgauge_kv_capacity_tokens > 0 and kvgauge_eviction_ratio)
-    - record: model:kvgauge_throughput:ratio
-      expr: |
+    - expr: sum without (target, rank) (rate(kvgauge_prompt_tokens_total[2m]))
+      record: pod:kvgauge_prompt_tokens:rate2m
+    - expr: sum without (target, rank) (rate(kvgauge_generation_tokens_total[2m]))
+      record: pod:kvgauge_generation_tokens:rate2m
+    - expr: sum by (cluster, namespace, job, model, role) (pod:kvgauge_prompt_tokens:rate2m)
+      record: model:kvgauge_prompt_tokens:rate2m
+    - expr: sum by (cluster, namespace, job, model, role) (pod:kvgauge_generation_tokens:rate2m)
+      record: model:kvgauge_generation_tokens:rate2m
+    - expr: |
+        sum by (cluster, namespace, job, model, role) (kvgauge_eviction_ratio * rate(kvgauge_prefix_query_tokens_total[2m]))
+        / sum by (cluster, namespace, job, model, role) (
+          rate(kvgauge_prefix_query_tokens_total[2m]) > 0 and kvgauge_eviction_ratio
+        )
+      record: model:kvgauge_eviction:ratio
+    - expr: |
+        sum by (cluster, namespace, job, model, role, cache) (
+          kvgauge_prefix_potential_hit_ratio * ignoring (cache) group_left () rate(kvgauge_prefix_query_tokens_total[2m])
+        )
+        / sum by (cluster, namespace, job, model, role, cache) (
+          (kvgauge_prefix_potential_hit_ratio >= bool 0)
+          * ignoring (cache) group_left () (rate(kvgauge_prefix_query_tokens_total[2m]) > 0)
+        )
+      record: model:kvgauge_prefix_potential_hit:ratio
+    - expr: min by (cluster, namespace, job, model, role) (kvgauge_prefix_cache_retention_seconds)
+      record: model:kvgauge_prefix_cache_retention_seconds:min
+    - expr: |
         sum by (cluster, namespace, job, model, role) (kvgauge_throughput_ratio * clamp_max(kvgauge_saturation_ratio, 1))
         / sum by (cluster, namespace, job, model, role) (
           clamp_max(kvgauge_saturation_ratio > 0, 1) and kvgauge_throughput_ratio
         )
-    - record: model:kvgauge_recompute:ratio
-      expr: |
+      record: model:kvgauge_throughput:ratio
+    - expr: |
         sum by (cluster, namespace, job, model, role) (kvgauge_recompute_ratio * clamp_max(kvgauge_saturation_ratio, 1))
         / sum by (cluster, namespace, job, model, role) (
           clamp_max(kvgauge_saturation_ratio > 0, 1) and kvgauge_recompute_ratio
         )
-    - record: model:kvgauge_cache_efficiency:ratio
-      expr: model:kvgauge_prefix_hit:ratio_rate2m * (1 - model:kvgauge_eviction:ratio) * model:kvgauge_throughput:ratio
-  - name: kvgauge-first-token
-    interval: 15s
+      record: model:kvgauge_recompute:ratio
+    - expr: |
+        sum by (cluster, namespace, job, model, role) (
+          kvgauge_prefix_hit_ratio * rate(kvgauge_prefix_query_tokens_total[2m]) and kvgauge_cache_efficiency_ratio
+        )
+        / sum by (cluster, namespace, job, model, role) (
+          (kvgauge_prefix_hit_ratio + kvgauge_eviction_ratio) * rate(kvgauge_prefix_query_tokens_total[2m]) > 0
+          and kvgauge_cache_efficiency_ratio
+        )
+        * model:kvgauge_throughput:ratio
+      record: model:kvgauge_cache_efficiency:ratio
+  - interval: 15s
+    name: kvgauge-first-token
     rules:
-    - record: model_engine:kvgauge_time_to_first_token_seconds_bucket:rate2m
-      expr: |
+    - expr: |
         sum by (cluster, namespace, job, model, role, engine, version, le) (
           rate(kvgauge_time_to_first_token_seconds_bucket[2m])
-          * on (cluster, namespace, job, instance, target) group_left (engine, version)
-          topk by (cluster, namespace, job, instance, target) (1, kvgauge_engine_info)
+          * ignoring (model, role, rank, le, engine, version) group_left (engine, version)
+          topk without (engine, version) (1, kvgauge_engine_info)
         )
-    - record: model_engine:kvgauge_time_to_first_token_seconds:p50
-      expr: histogram_quantile(0.5, model_engine:kvgauge_time_to_first_token_seconds_bucket:rate2m) >= 0
-    - record: model_engine:kvgauge_time_to_first_token_seconds:p95
-      expr: histogram_quantile(0.95, model_engine:kvgauge_time_to_first_token_seconds_bucket:rate2m) >= 0
-  - name: kvgauge-inter-token
-    interval: 15s
+      record: model_engine:kvgauge_time_to_first_token_seconds_bucket:rate2m
+    - expr: histogram_quantile(0.5, model_engine:kvgauge_time_to_first_token_seconds_bucket:rate2m)
+        >= 0
+      record: model_engine:kvgauge_time_to_first_token_seconds:p50
+    - expr: histogram_quantile(0.9, model_engine:kvgauge_time_to_first_token_seconds_bucket:rate2m)
+        >= 0
+      record: model_engine:kvgauge_time_to_first_token_seconds:p90
+    - expr: histogram_quantile(0.95, model_engine:kvgauge_time_to_first_token_seconds_bucket:rate2m)
+        >= 0
+      record: model_engine:kvgauge_time_to_first_token_seconds:p95
+  - interval: 15s
+    name: kvgauge-inter-token
     rules:
-    - record: model_engine:kvgauge_inter_token_latency_seconds_bucket:rate2m
-      expr: |
+    - expr: |
         sum by (cluster, namespace, job, model, role, engine, version, le) (
           rate(kvgauge_inter_token_latency_seconds_bucket[2m])
-          * on (cluster, namespace, job, instance, target) group_left (engine, version)
-          topk by (cluster, namespace, job, instance, target) (1, kvgauge_engine_info)
+          * ignoring (model, role, rank, le, engine, version) group_left (engine, version)
+          topk without (engine, version) (1, kvgauge_engine_info)
         )
-    - record: model_engine:kvgauge_inter_token_latency_seconds:p50
-      expr: histogram_quantile(0.5, model_engine:kvgauge_inter_token_latency_seconds_bucket:rate2m) >= 0
-    - record: model_engine:kvgauge_inter_token_latency_seconds:p95
-      expr: histogram_quantile(0.95, model_engine:kvgauge_inter_token_latency_seconds_bucket:rate2m) >= 0
-  - name: kvgauge-alerts-fast
-    interval: 5s
+      record: model_engine:kvgauge_inter_token_latency_seconds_bucket:rate2m
+    - expr: histogram_quantile(0.5, model_engine:kvgauge_inter_token_latency_seconds_bucket:rate2m)
+        >= 0
+      record: model_engine:kvgauge_inter_token_latency_seconds:p50
+    - expr: histogram_quantile(0.95, model_engine:kvgauge_inter_token_latency_seconds_bucket:rate2m)
+        >= 0
+      record: model_engine:kvgauge_inter_token_latency_seconds:p95
+    - expr: |
+        sum by (cluster, namespace, job, model, role) (rate(kvgauge_inter_token_latency_seconds_sum[2m]))
+        / (sum by (cluster, namespace, job, model, role) (rate(kvgauge_inter_token_latency_seconds_count[2m])) > 0)
+      record: model:kvgauge_inter_token_latency_seconds:mean2m
+    - expr: max by (cluster, namespace, job, model, role) (kvgauge_decode_slowdown_ratio)
+      record: model:kvgauge_decode_slowdown:max
+  - interval: 15s
+    name: kvgauge-slo
+    rules:
+    - expr: max by (cluster, namespace, job, model, role, slo) (kvgauge_slo_objective_seconds)
+      record: model:kvgauge_slo_objective_seconds:max
+    - expr: sum by (cluster, namespace, job, model, role, slo) (rate(kvgauge_slo_events_total[2m]))
+      record: model:kvgauge_slo_events:rate2m
+    - expr: |
+        sum by (cluster, namespace, job, model, role, slo) (rate(kvgauge_slo_good_events_total[2m]))
+        / (model:kvgauge_slo_events:rate2m > 0)
+      record: model:kvgauge_slo_attainment:ratio_rate2m
+    - expr: |
+        sum by (cluster, namespace, job, model, role, slo) (
+          (
+            rate(kvgauge_slo_events_total{slo="ttft"}[2m]) - rate(kvgauge_slo_good_events_total[2m]) > 0
+            and (
+              kvgauge_slo_bucket_seconds >= kvgauge_slo_objective_seconds
+              or kvgauge_slo_bucket_seconds and ignoring (rank, slo) kvgauge_saturated == 1
+            )
+            or rate(kvgauge_slo_events_total{slo="itl"}[2m])
+            and kvgauge_slo_objective_seconds{slo="itl"} < ignoring (slo) (
+              rate(kvgauge_inter_token_latency_seconds_sum[2m]) / rate(kvgauge_inter_token_latency_seconds_count[2m])
+            )
+          )
+          unless ignoring (rank) kvgauge_slo_out_of_reach == 1
+        )
+        or model:kvgauge_slo_events:rate2m * 0
+      record: model:kvgauge_slo_missed_events:rate2m
+    - expr: |
+        10 * sum_over_time(model:kvgauge_slo_missed_events:rate2m[5m])
+        / (sum_over_time(model:kvgauge_slo_events:rate2m[5m]) > 0)
+      record: model:kvgauge_slo_burn:ratio_rate5m
+    - expr: |
+        10 * sum_over_time(model:kvgauge_slo_missed_events:rate2m[30m])
+        / (sum_over_time(model:kvgauge_slo_events:rate2m[30m]) > 0)
+      record: model:kvgauge_slo_burn:ratio_rate30m
+    - expr: |
+        10 * sum_over_time(model:kvgauge_slo_missed_events:rate2m[1h])
+        / (sum_over_time(model:kvgauge_slo_events:rate2m[1h]) > 0)
+      record: model:kvgauge_slo_burn:ratio_rate1h
+    - expr: |
+        10 * sum_over_time(model:kvgauge_slo_missed_events:rate2m[6h])
+        / (sum_over_time(model:kvgauge_slo_events:rate2m[6h]) > 0)
+      record: model:kvgauge_slo_burn:ratio_rate6h
+  - interval: 5s
+    name: kvgauge-alerts-fast
     rules:
     - alert: KVGaugeEngineStalled
-      expr: max without (target, rank) (kvgauge_engine_stalled == 1 unless kvgauge_engine_sleeping == 1)
+      annotations:
+        dashboard_url: '{{ range query `setting:kvgauge_links:info{grafana!=""}` -}}
+          {{ reReplaceAll "/$" "" .Labels.grafana }}/d/kvgauge-replica?var-instance={{
+          urlquery $labels.instance }} {{- with $labels.cluster }}&var-cluster={{ urlquery
+          . }}{{ end }} {{- with $labels.namespace }}&var-namespace={{ urlquery . }}{{
+          end }} {{- with $labels.pod }}&var-pod={{ urlquery . }}{{ end }} {{- with
+          $labels.host }}&var-host={{ urlquery . }}{{ end }}{{ end }}'
+        description: '{{ $replica := printf "cluster=%q,namespace=%q,job=%q,pod=%q,instance=%q,host=%q,model=%q"
+          $labels.cluster $labels.namespace $labels.job $labels.pod $labels.instance
+          $labels.host $labels.model -}} {{ or $labels.host $labels.pod $labels.instance
+          }} ({{ or $labels.model "unnamed model" }}) reports requests but produces
+          no tokens. Its health check may still pass, so requests keep going to it.
+          {{- range query (printf `sum({__name__=~"kvgauge_requests_(running|waiting|blocked)",%s})
+          > 0` $replica) }} It holds {{ .Value }} requests.{{ end }} First: send it
+          one short request. If no token comes back, save its log and restart it.'
+        runbook_url: '{{ range query `setting:kvgauge_links:info{runbooks!=""}` }}{{
+          .Labels.runbooks }}#kvgaugeenginestalled{{ end }}'
+        summary: An engine has requests but makes no progress.
+      expr: max without (target, rank) (kvgauge_engine_stalled == 1 unless kvgauge_engine_sleeping
+        == 1)
       for: 5s
       keep_firing_for: 5m
       labels:
         severity: critical
-      annotations:
-        summary: An engine has requests but makes no progress.
-        description: '{{ or $labels.pod $labels.instance }} ({{ or $labels.model "unnamed model" }}) has stopped producing
-          tokens. Its health check may still pass, so requests keep going to it.'
-        runbook_url: https://example.com/kvgauge/docs/runbooks.md#kvgaugeenginestalled
     - alert: KVGaugePodSaturated
-      expr: max without (target, rank) (kvgauge_saturated == 1 unless kvgauge_engine_stalled == 1)
+      annotations:
+        dashboard_url: '{{ range query `setting:kvgauge_links:info{grafana!=""}` -}}
+          {{ reReplaceAll "/$" "" .Labels.grafana }}/d/kvgauge-replica?var-instance={{
+          urlquery $labels.instance }} {{- with $labels.cluster }}&var-cluster={{ urlquery
+          . }}{{ end }} {{- with $labels.namespace }}&var-namespace={{ urlquery . }}{{
+          end }} {{- with $labels.pod }}&var-pod={{ urlquery . }}{{ end }} {{- with
+          $labels.host }}&var-host={{ urlquery . }}{{ end }}{{ end }}'
+        description: '{{ $replica := printf "cluster=%q,namespace=%q,job=%q,pod=%q,instance=%q,host=%q,model=%q"
+          $labels.cluster $labels.namespace $labels.job $labels.pod $labels.instance
+          $labels.host $labels.model -}} {{ $cause := "unknown" -}} {{ range query (printf
+          "topk(1, sum by (cause) (kvgauge_bottleneck{%s}) > 0)" $replica) -}} {{ $cause
+          = .Labels.cause }}{{ end -}} {{ or $labels.host $labels.pod $labels.instance
+          }} ({{ or $labels.model "unnamed model" }}) is delaying or refusing requests.
+          {{- range query (printf "max(kvgauge_saturation_ratio{%s})" $replica) }} Load
+          is {{ printf "%.1f" .Value }}x its capacity.{{ end }} {{- range query (printf
+          "round(max(kvgauge_queue_delay_seconds{%s})) > 0" $replica) }} A new request
+          waits {{ humanizeDuration .Value }}.{{ end }} Bottleneck: {{ $cause }}. {{
+          if eq $cause "stall" -}} First: read its log to learn why it stalled. It is
+          serving again, and is working off the backlog. {{- else -}} First: compare
+          it with the model''s other replicas. If they have room, check the routing;
+          if not, add one. {{- end }}'
+        runbook_url: '{{ range query `setting:kvgauge_links:info{runbooks!=""}` }}{{
+          .Labels.runbooks }}#kvgaugepodsaturated{{ end }}'
+        summary: A replica cannot keep up.
+      expr: max without (target, rank) (kvgauge_saturated == 1 unless kvgauge_engine_stalled
+        == 1)
       for: 10s
       keep_firing_for: 3m
       labels:
         severity: warning
-      annotations:
-        summary: A replica cannot keep up.
-        description: '{{ or $labels.pod $labels.instance }} ({{ or $labels.model "unnamed model" }}) is delaying or refusing
-          requests. Bottleneck: {{ with printf "sum by (cause) (kvgauge_bottleneck{cluster=%q,namespace=%q,job=%q,instance=%q,model=%q})
-          > 0" $labels.cluster $labels.namespace $labels.job $labels.instance $labels.model | printf "sort_desc(%s)" | query
-          }}{{ . | first | label "cause" }}{{ else }}unknown{{ end }}.'
-        runbook_url: https://example.com/kvgauge/docs/runbooks.md#kvgaugepodsaturated
-  - name: kvgauge-alerts-load
-    interval: 15s
+  - interval: 15s
+    name: kvgauge-alerts-load
     rules:
     - alert: KVGaugeModelOverloaded
+      annotations:
+        dashboard_url: '{{ range query `setting:kvgauge_links:info{grafana!=""}` -}}
+          {{ reReplaceAll "/$" "" .Labels.grafana }}/d/kvgauge-fleet?from=now-1h&to=now
+          {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }} {{- with
+          $labels.namespace }}&var-namespace={{ urlquery . }}{{ end }} {{- with $labels.model
+          }}&var-model={{ urlquery . }}{{ end }}{{ end }}'
+        description: '{{ $model := printf "cluster=%q,namespace=%q,job=%q,model=%q,role=%q"
+          $labels.cluster $labels.namespace $labels.job $labels.model $labels.role -}}
+          {{ $needed := 0.0 }}{{ $running := 0.0 }}{{ $cause := "unknown" -}} {{ range
+          query (printf "max_over_time(model:kvgauge_replicas_needed:ceil{%s}[1m])"
+          $model) -}} {{ $needed = .Value }}{{ end -}} {{ range query (printf "last_over_time(model:kvgauge_replicas:count{%s}[1m])"
+          $model) -}} {{ $running = .Value }}{{ end -}} {{ range query (printf `topk(1,
+          sum_over_time(model:kvgauge_bottleneck_replicas:sum{%s,cause!="stall"}[2m])
+          > 0)` $model) }}{{ $cause = .Labels.cause }}{{ end -}} {{ or $labels.model
+          "An unnamed model" }} ({{ $labels.role }}) is delaying or refusing requests.
+          {{- range query (printf "max_over_time(model:kvgauge_saturation:ratio{%s}[1m])"
+          $model) }} Load is {{ printf "%.1f" .Value }}x its capacity.{{ end }} {{-
+          range query (printf "round(max_over_time(model:kvgauge_queue_delay_seconds:max{%s}[1m]))
+          > 0" $model) }} A new request waits up to {{ humanizeDuration .Value }}.{{
+          end }} {{- range query (printf "model:kvgauge_requests_held_for_decode:sum{%s}
+          > 0" $model) }} Prefill workers hold {{ .Value }} more requests for it.{{
+          end }} {{- range query (printf "model:kvgauge_requests_rejected:rate2m{%s}
+          >= 0.05" $model) }} It refuses {{ printf "%.1f" .Value }} requests a second.{{
+          end }} {{- range query (printf "model:kvgauge_requests_abandoned:sum{%s} >=
+          0.05" $model) }} Clients give up on {{ printf "%.1f" .Value }} requests a
+          second.{{ end }} {{- if $needed }} Replicas: {{ $running }} running, {{ $needed
+          }} needed.{{ end }} Bottleneck: {{ $cause }} {{- if eq $cause "kv" }} (the
+          KV cache is full) {{- else if eq $cause "prefill" }} (prompt processing) {{-
+          else if eq $cause "slots" }} (the limit on running requests, such as --max-num-seqs)
+          {{- else if eq $cause "adapters" }} (the limit on LoRA adapters in a batch,
+          such as --max-loras) {{- else if eq $cause "decode" }} (tokens come more slowly
+          than the ITL objective) {{- end }}. {{ if gt $needed $running -}} First: scale
+          to {{ $needed }} replicas. If an autoscaler should have, check its maximum
+          and look for Pending pods. {{- else -}} First: check the routing, because
+          the model has enough replicas and some of them get too much. {{- end }}'
+        graph_url: '{{ $externalURL }}{{ graphLink (printf "model:kvgauge_saturation:ratio{cluster=%q,namespace=%q,model=%q}"
+          $labels.cluster $labels.namespace $labels.model) }}'
+        runbook_url: '{{ range query `setting:kvgauge_links:info{runbooks!=""}` }}{{
+          .Labels.runbooks }}#kvgaugemodeloverloaded{{ end }}'
+        summary: A model is still overloaded after the time that scaling up should take.
       expr: avg_over_time(model:kvgauge_harmed:bool[1m]) >= 0.5
       for: 5m
       keep_firing_for: 5m
       labels:
         severity: critical
-      annotations:
-        summary: A model is still overloaded after the time that scaling up should take.
-        description: '{{ or $labels.model "An unnamed model" }} ({{ $labels.role }}) is delaying or refusing requests. Bottleneck:
-          {{ with printf "sum_over_time(model:kvgauge_bottleneck_replicas:sum{cluster=%q,namespace=%q,job=%q,model=%q,role=%q}[2m])
-          > 0" $labels.cluster $labels.namespace $labels.job $labels.model $labels.role | printf "sort_desc(%s)" | query }}{{
-          . | first | label "cause" }}{{ else }}unknown{{ end }}.'
-        runbook_url: https://example.com/kvgauge/docs/runbooks.md#kvgaugemodeloverloaded
     - alert: KVGaugeModelDown
-      expr: |
-        max by (cluster, namespace, job, model, role) (
-          pod:kvgauge_serving:bool == 1
-          or pod:kvgauge_serving:bool unless on (cluster, namespace, pod) kube_pod_deletion_timestamp
-        ) == 0
+      annotations:
+        dashboard_url: '{{ range query `setting:kvgauge_links:info{grafana!=""}` -}}
+          {{ reReplaceAll "/$" "" .Labels.grafana }}/d/kvgauge-fleet?from=now-1h&to=now
+          {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }} {{- with
+          $labels.namespace }}&var-namespace={{ urlquery . }}{{ end }} {{- with $labels.model
+          }}&var-model={{ urlquery . }}{{ end }}{{ end }}'
+        description: '{{ $model := printf "cluster=%q,namespace=%q,job=%q,model=%q,role=%q"
+          $labels.cluster $labels.namespace $labels.job $labels.model $labels.role -}}
+          No replica of {{ or $labels.model "an unnamed model" }} ({{ $labels.role }})
+          has answered for longer than a pod needs to start. {{ with query (printf "pod:kvgauge_started:bool
+          == 0 and on (cluster, namespace, workload) workload:kvgauge_model:info{%s}"
+          $model) }}{{ $pod := . | sortByLabel "pod" | first | label "pod" -}} The new
+          pod {{ $pod }} has not started, so a rollout may have failed. First: run "kubectl{{
+          with $labels.namespace }} -n {{ . }}{{ end }} describe pod {{ $pod }}" and
+          read its log. If it is not still loading, roll back. {{- else -}} First: read
+          the log of {{ with query (printf "pod:kvgauge_serving:bool{%s}" $model) }}{{
+          with . | sortByLabel "instance" | first -}} {{ or .Labels.host .Labels.pod
+          .Labels.instance }}{{ end }}{{ else }}a replica{{ end }} to learn why its
+          engine stopped. {{- end }}'
+        graph_url: '{{ $externalURL }}{{ graphLink (printf "model:kvgauge_saturation:ratio{cluster=%q,namespace=%q,model=%q}"
+          $labels.cluster $labels.namespace $labels.model) }}'
+        runbook_url: '{{ range query `setting:kvgauge_links:info{runbooks!=""}` }}{{
+          .Labels.runbooks }}#kvgaugemodeldown{{ end }}'
+        summary: No replica of a model is serving.
+      expr: model:kvgauge_serving:bool == 0
       for: 5m
       keep_firing_for: 5m
       labels:
         severity: critical
-      annotations:
-        summary: Every engine of a model is down.
-        description: No replica of {{ or $labels.model "an unnamed model" }} ({{ $labels.role }}) answers, and none has come
-          back in the time that a pod needs to start.
-        runbook_url: https://example.com/kvgauge/docs/runbooks.md#kvgaugemodeldown
     - alert: KVGaugeModelNearLimit
+      annotations:
+        dashboard_url: '{{ range query `setting:kvgauge_links:info{grafana!=""}` -}}
+          {{ reReplaceAll "/$" "" .Labels.grafana }}/d/kvgauge-fleet?from=now-1h&to=now
+          {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }} {{- with
+          $labels.namespace }}&var-namespace={{ urlquery . }}{{ end }} {{- with $labels.model
+          }}&var-model={{ urlquery . }}{{ end }}{{ end }}'
+        description: '{{ or $labels.model "An unnamed model" }} ({{ $labels.role }})
+          runs at {{ $value | humanizePercentage }} of its capacity. A burst, or the
+          loss of a replica, will delay requests. First: add a replica.'
+        runbook_url: '{{ range query `setting:kvgauge_links:info{runbooks!=""}` }}{{
+          .Labels.runbooks }}#kvgaugemodelnearlimit{{ end }}'
+        summary: A model has been near its limit for 15 minutes.
       expr: |
         avg_over_time(model:kvgauge_saturation:ratio[2m]) >= 0.9
         unless avg_over_time(model:kvgauge_requests_waiting:sum[5m]) < model:kvgauge_replicas:count / 2
+        unless ignoring (cause) max_over_time(model:kvgauge_bottleneck_replicas:sum{cause="stall"}[2m]) > 0
       for: 15m
       keep_firing_for: 2m
       labels:
         severity: warning
-      annotations:
-        summary: A model has been near its limit for 15 minutes.
-        description: The replicas of {{ or $labels.model "an unnamed model" }} ({{ $labels.role }}) carry {{ $value | humanizePercentage
-          }} of what they can sustain. A burst or the loss of one will delay requests.
-        runbook_url: https://example.com/kvgauge/docs/runbooks.md#kvgaugemodelnearlimit
     - alert: KVGaugeModelLoadHigh
-      expr: avg_over_time(model:kvgauge_saturation:ratio[2m]) > scalar(setting:kvgauge_target_load:ratio) * 1.2
+      annotations:
+        dashboard_url: '{{ range query `setting:kvgauge_links:info{grafana!=""}` -}}
+          {{ reReplaceAll "/$" "" .Labels.grafana }}/d/kvgauge-fleet?from=now-1h&to=now
+          {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }} {{- with
+          $labels.namespace }}&var-namespace={{ urlquery . }}{{ end }} {{- with $labels.model
+          }}&var-model={{ urlquery . }}{{ end }}{{ end }}'
+        description: '{{ or $labels.model "An unnamed model" }} ({{ $labels.role }})
+          runs at {{ $value | humanizePercentage }} of its capacity. First: check the
+          autoscaler''s maximum before the next peak.'
+        runbook_url: '{{ range query `setting:kvgauge_links:info{runbooks!=""}` }}{{
+          .Labels.runbooks }}#kvgaugemodelloadhigh{{ end }}'
+        summary: A model runs well above its target load.
+      expr: |
+        avg_over_time(model:kvgauge_saturation:ratio[2m]) > scalar(setting:kvgauge_target_load:ratio) * 1.2
+        unless ignoring (cause) max_over_time(model:kvgauge_bottleneck_replicas:sum{cause="stall"}[2m]) > 0
       for: 10m
       keep_firing_for: 1m
       labels:
         severity: info
-      annotations:
-        summary: A model runs well above its target load.
-        description: The replicas of {{ or $labels.model "an unnamed model" }} ({{ $labels.role }}) carry {{ $value | humanizePercentage
-          }} of what they can sustain.
-        runbook_url: https://example.com/kvgauge/docs/runbooks.md#kvgaugemodelloadhigh
     - alert: KVGaugeHotReplica
+      annotations:
+        dashboard_url: '{{ range query `setting:kvgauge_links:info{grafana!=""}` -}}
+          {{ reReplaceAll "/$" "" .Labels.grafana }}/d/kvgauge-replica?var-instance={{
+          urlquery $labels.instance }} {{- with $labels.cluster }}&var-cluster={{ urlquery
+          . }}{{ end }} {{- with $labels.namespace }}&var-namespace={{ urlquery . }}{{
+          end }} {{- with $labels.pod }}&var-pod={{ urlquery . }}{{ end }} {{- with
+          $labels.host }}&var-host={{ urlquery . }}{{ end }}{{ end }}'
+        description: '{{ or $labels.host $labels.pod $labels.instance }} runs at {{
+          $value | humanizePercentage }} of its capacity, while other replicas of {{
+          or $labels.model "its model" }} have room. First: compare its token rate with
+          theirs. If it is higher, check the routing; if not, check its node.'
+        runbook_url: '{{ range query `setting:kvgauge_links:info{runbooks!=""}` }}{{
+          .Labels.runbooks }}#kvgaugehotreplica{{ end }}'
+        summary: One replica is far more loaded than the others.
       expr: |
         (avg_over_time(pod:kvgauge_saturation:ratio[2m]) >= 0.9)
         > on (cluster, namespace, job, model, role) group_left ()
         (avg_over_time(model:kvgauge_saturation:ratio[2m]) < 0.9) + 0.25
+        unless ignoring (cause) pod:kvgauge_bottleneck:max{cause="stall"} == 1
       for: 10m
       labels:
         severity: warning
+  - interval: 15s
+    name: kvgauge-alerts-slo
+    rules:
+    - alert: KVGaugeSLOFastBurn
       annotations:
-        summary: One replica gets far more than its share of the load.
-        description: '{{ or $labels.pod $labels.instance }} carries {{ $value | humanizePercentage }} of what it can sustain,
-          while other replicas of {{ or $labels.model "its model" }} have room.'
-        runbook_url: https://example.com/kvgauge/docs/runbooks.md#kvgaugehotreplica
-  - name: kvgauge-alerts-cache
-    interval: 15s
+        dashboard_url: '{{ range query `setting:kvgauge_links:info{grafana!=""}` -}}
+          {{ reReplaceAll "/$" "" .Labels.grafana }}/d/kvgauge-fleet?from=now-1h&to=now
+          {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }} {{- with
+          $labels.namespace }}&var-namespace={{ urlquery . }}{{ end }} {{- with $labels.model
+          }}&var-model={{ urlquery . }}{{ end }}{{ end }}'
+        description: '{{ $model := printf "cluster=%q,namespace=%q,job=%q,model=%q,role=%q"
+          $labels.cluster $labels.namespace $labels.job $labels.model $labels.role -}}
+          {{ $needed := 0.0 }}{{ $running := 0.0 -}} {{ range query (printf "model:kvgauge_replicas_needed:ceil{%s}"
+          $model) }}{{ $needed = .Value }}{{ end -}} {{ range query (printf "model:kvgauge_replicas:count{%s}"
+          $model) }}{{ $running = .Value }}{{ end -}} {{ or $labels.model "An unnamed
+          model" }} ({{ $labels.role }}) misses its {{ toUpper $labels.slo }} objective
+          {{- range query (printf "model:kvgauge_slo_objective_seconds:max{%s,slo=%q}"
+          $model $labels.slo) }} of {{ humanizeDuration .Value }}{{ end }}, and spends
+          its error budget {{ printf "%.1f" $value }}x too fast. {{- range query (printf
+          "model:kvgauge_saturation:ratio{%s}" $model) }} Load is {{ printf "%.1f" .Value
+          }}x its capacity.{{ end }} {{- range query (printf "round(model:kvgauge_queue_delay_seconds:max{%s})
+          > 0" $model) }} A new request waits up to {{ humanizeDuration .Value }}.{{
+          end }} {{- if $needed }} Replicas: {{ $running }} running, {{ $needed }} needed.{{
+          end }} {{ if gt $needed $running -}} First: scale to {{ $needed }} replicas.
+          {{- else -}} First: look for one overloaded replica, then for bursts or longer
+          prompts. The mean load is within its target. {{- end }}'
+        graph_url: '{{ $externalURL }}{{ graphLink (printf "model:kvgauge_saturation:ratio{cluster=%q,namespace=%q,model=%q}"
+          $labels.cluster $labels.namespace $labels.model) }}'
+        runbook_url: '{{ range query `setting:kvgauge_links:info{runbooks!=""}` }}{{
+          .Labels.runbooks }}#kvgaugeslofastburn{{ end }}'
+        summary: Over 30% of a model's traffic missed its latency SLO in the last hour,
+          and still does.
+      expr: |
+        model:kvgauge_slo_burn:ratio_rate1h > 3 and model:kvgauge_slo_burn:ratio_rate5m > 3
+        and sum_over_time(model:kvgauge_slo_missed_events:rate2m[1h:1m]) * 60 >= 20
+      for: 10m
+      keep_firing_for: 5m
+      labels:
+        severity: critical
+    - alert: KVGaugeSLOSlowBurn
+      annotations:
+        dashboard_url: '{{ range query `setting:kvgauge_links:info{grafana!=""}` -}}
+          {{ reReplaceAll "/$" "" .Labels.grafana }}/d/kvgauge-fleet?from=now-1h&to=now
+          {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }} {{- with
+          $labels.namespace }}&var-namespace={{ urlquery . }}{{ end }} {{- with $labels.model
+          }}&var-model={{ urlquery . }}{{ end }}{{ end }}'
+        description: '{{ $model := printf "cluster=%q,namespace=%q,job=%q,model=%q,role=%q"
+          $labels.cluster $labels.namespace $labels.job $labels.model $labels.role -}}
+          {{ $needed := 0.0 }}{{ $running := 0.0 -}} {{ range query (printf "model:kvgauge_replicas_needed:ceil{%s}"
+          $model) }}{{ $needed = .Value }}{{ end -}} {{ range query (printf "model:kvgauge_replicas:count{%s}"
+          $model) }}{{ $running = .Value }}{{ end -}} {{ or $labels.model "An unnamed
+          model" }} ({{ $labels.role }}) misses its {{ toUpper $labels.slo }} objective
+          {{- range query (printf "model:kvgauge_slo_objective_seconds:max{%s,slo=%q}"
+          $model $labels.slo) }} of {{ humanizeDuration .Value }}{{ end }}, and spends
+          its error budget {{ printf "%.1f" $value }}x too fast. {{- range query (printf
+          "model:kvgauge_saturation:ratio{%s}" $model) }} Load is {{ printf "%.1f" .Value
+          }}x its capacity.{{ end }} {{- range query (printf "round(model:kvgauge_queue_delay_seconds:max{%s})
+          > 0" $model) }} A new request waits up to {{ humanizeDuration .Value }}.{{
+          end }} {{- if $needed }} Replicas: {{ $running }} running, {{ $needed }} needed.{{
+          end }} {{ if gt $needed $running -}} First: scale to {{ $needed }} replicas.
+          {{- else -}} First: look for one overloaded replica, then for bursts or longer
+          prompts. The mean load is within its target. {{- end }}'
+        runbook_url: '{{ range query `setting:kvgauge_links:info{runbooks!=""}` }}{{
+          .Labels.runbooks }}#kvgaugesloslowburn{{ end }}'
+        summary: Over 10% of a model's traffic missed its latency SLO in the last six
+          hours, and still does.
+      expr: |
+        model:kvgauge_slo_burn:ratio_rate6h > 1 and model:kvgauge_slo_burn:ratio_rate30m > 1
+        and sum_over_time(model:kvgauge_slo_missed_events:rate2m[6h:1m]) * 60 >= 20
+      for: 1h
+      labels:
+        severity: warning
+    - alert: KVGaugeSLOOutOfReach
+      annotations:
+        dashboard_url: '{{ range query `setting:kvgauge_links:info{grafana!=""}` -}}
+          {{ reReplaceAll "/$" "" .Labels.grafana }}/d/kvgauge-fleet?from=now-1h&to=now
+          {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }} {{- with
+          $labels.namespace }}&var-namespace={{ urlquery . }}{{ end }} {{- with $labels.model
+          }}&var-model={{ urlquery . }}{{ end }}{{ end }}'
+        description: '{{ or $labels.model "An unnamed model" }} ({{ $labels.role }})
+          misses its {{ toUpper $labels.slo }} objective even with one request at a
+          time, so kvgauge asks for no replicas to meet it. First: check the value of
+          --slo-{{ $labels.slo }}. If it is right, the model needs faster GPUs or shorter
+          prompts.'
+        runbook_url: '{{ range query `setting:kvgauge_links:info{runbooks!=""}` }}{{
+          .Labels.runbooks }}#kvgaugeslooutofreach{{ end }}'
+        summary: Even a request that runs alone misses a latency SLO.
+      expr: max by (cluster, namespace, job, model, role, slo) (avg_over_time(kvgauge_slo_out_of_reach[5m]))
+        >= 0.5
+      for: 10m
+      labels:
+        severity: warning
+  - interval: 15s
+    name: kvgauge-alerts-cache
     rules:
     - alert: KVGaugePoolRunningOut
+      annotations:
+        dashboard_url: '{{ range query `setting:kvgauge_links:info{grafana!=""}` -}}
+          {{ reReplaceAll "/$" "" .Labels.grafana }}/d/kvgauge-replica?var-instance={{
+          urlquery $labels.instance }} {{- with $labels.cluster }}&var-cluster={{ urlquery
+          . }}{{ end }} {{- with $labels.namespace }}&var-namespace={{ urlquery . }}{{
+          end }} {{- with $labels.pod }}&var-pod={{ urlquery . }}{{ end }} {{- with
+          $labels.host }}&var-host={{ urlquery . }}{{ end }}{{ end }}'
+        description: '{{ or $labels.host $labels.pod $labels.instance }} ({{ or $labels.model
+          "unnamed model" }}) preempted or queued requests for lack of KV memory in
+          every 2-minute window of the last 10 minutes. First: give its KV cache more
+          memory, or add a replica.'
+        runbook_url: '{{ range query `setting:kvgauge_links:info{runbooks!=""}` }}{{
+          .Labels.runbooks }}#kvgaugepoolrunningout{{ end }}'
+        summary: A KV pool keeps running out.
       expr: |
         pod:kvgauge_preemptions:rate2m > 0
         or max without (target, rank, cause) (max_over_time(kvgauge_bottleneck{cause="kv"}[2m])) == 1
       for: 10m
       labels:
         severity: warning
+    - alert: KVGaugeKVBlocksLeaked
       annotations:
-        summary: A KV pool keeps running out.
-        description: For ten minutes, {{ or $labels.pod $labels.instance }} ({{ or $labels.model "unnamed model" }}) has again
-          and again preempted or queued requests for lack of KV memory.
-        runbook_url: https://example.com/kvgauge/docs/runbooks.md#kvgaugepoolrunningout
+        dashboard_url: '{{ range query `setting:kvgauge_links:info{grafana!=""}` -}}
+          {{ reReplaceAll "/$" "" .Labels.grafana }}/d/kvgauge-replica?var-instance={{
+          urlquery $labels.instance }} {{- with $labels.cluster }}&var-cluster={{ urlquery
+          . }}{{ end }} {{- with $labels.namespace }}&var-namespace={{ urlquery . }}{{
+          end }} {{- with $labels.pod }}&var-pod={{ urlquery . }}{{ end }} {{- with
+          $labels.host }}&var-host={{ urlquery . }}{{ end }}{{ end }}'
+        description: '{{ or $labels.host $labels.pod $labels.instance }} ({{ or $labels.model
+          "unnamed model" }}) holds {{ $value | humanizePercentage }} of its KV pool
+          with no request running. First: look in its log for KV transfers that never
+          ended. If the blocks stay held, drain and restart it.'
+        runbook_url: '{{ range query `setting:kvgauge_links:info{runbooks!=""}` }}{{
+          .Labels.runbooks }}#kvgaugekvblocksleaked{{ end }}'
+        summary: An engine holds KV blocks that belong to no request.
+      expr: max without (target, rank) (kvgauge_kv_leaked_ratio) >= 0.1
+      for: 1m
+      keep_firing_for: 1h
+      labels:
+        severity: warning
+    - alert: KVGaugeDraftAcceptanceCollapsed
+      annotations:
+        dashboard_url: '{{ range query `setting:kvgauge_links:info{grafana!=""}` -}}
+          {{ reReplaceAll "/$" "" .Labels.grafana }}/d/kvgauge-replica?var-instance={{
+          urlquery $labels.instance }} {{- with $labels.cluster }}&var-cluster={{ urlquery
+          . }}{{ end }} {{- with $labels.namespace }}&var-namespace={{ urlquery . }}{{
+          end }} {{- with $labels.pod }}&var-pod={{ urlquery . }}{{ end }} {{- with
+          $labels.host }}&var-host={{ urlquery . }}{{ end }}{{ end }}'
+        description: '{{ or $labels.host $labels.pod $labels.instance }} ({{ or $labels.model
+          "unnamed model" }}) accepts only {{ $value | humanizePercentage }} of its
+          draft tokens, so answers come more slowly. First: compare with the other replicas.
+          If all fell, the traffic or the drafter changed; if only this one, drain and
+          restart it.'
+        runbook_url: '{{ range query `setting:kvgauge_links:info{runbooks!=""}` }}{{
+          .Labels.runbooks }}#kvgaugedraftacceptancecollapsed{{ end }}'
+        summary: Speculative decoding has stopped paying off.
+      expr: |
+        min without (target, rank) (kvgauge_draft_acceptance_ratio and kvgauge_draft_acceptance_collapsed == 1)
+      for: 2m
+      keep_firing_for: 5m
+      labels:
+        severity: warning
     - alert: KVGaugeEvictionStorm
-      expr: max without (target, rank) (kvgauge_eviction_storm == 1 unless kvgauge_prefix_cache_warming == 1)
+      annotations:
+        dashboard_url: '{{ range query `setting:kvgauge_links:info{grafana!=""}` -}}
+          {{ reReplaceAll "/$" "" .Labels.grafana }}/d/kvgauge-replica?var-instance={{
+          urlquery $labels.instance }} {{- with $labels.cluster }}&var-cluster={{ urlquery
+          . }}{{ end }} {{- with $labels.namespace }}&var-namespace={{ urlquery . }}{{
+          end }} {{- with $labels.pod }}&var-pod={{ urlquery . }}{{ end }} {{- with
+          $labels.host }}&var-host={{ urlquery . }}{{ end }}{{ end }}'
+        description: '{{ or $labels.host $labels.pod $labels.instance }} ({{ or $labels.model
+          "unnamed model" }}) is losing cache hits to evictions, so each request costs
+          more prefill. First: look for new traffic with many distinct long prompts,
+          such as a batch job.'
+        runbook_url: '{{ range query `setting:kvgauge_links:info{runbooks!=""}` }}{{
+          .Labels.runbooks }}#kvgaugeevictionstorm{{ end }}'
+        summary: Cached prefixes are evicted before they are reused.
+      expr: max without (target, rank) (kvgauge_eviction_storm == 1 unless kvgauge_prefix_cache_warming
+        == 1)
       for: 30s
       keep_firing_for: 2m
       labels:
         severity: warning
-      annotations:
-        summary: Cached prefixes are evicted before they are reused.
-        description: On {{ or $labels.pod $labels.instance }} ({{ or $labels.model "unnamed model" }}), evictions are rising
-          while the hit rate falls, so each request costs more prefill.
-        runbook_url: https://example.com/kvgauge/docs/runbooks.md#kvgaugeevictionstorm
     - alert: KVGaugeHitRateDropped
+      annotations:
+        dashboard_url: '{{ range query `setting:kvgauge_links:info{grafana!=""}` -}}
+          {{ reReplaceAll "/$" "" .Labels.grafana }}/d/kvgauge-fleet?from=now-1h&to=now
+          {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }} {{- with
+          $labels.namespace }}&var-namespace={{ urlquery . }}{{ end }} {{- with $labels.model
+          }}&var-model={{ urlquery . }}{{ end }}{{ end }}'
+        description: 'The hit rate of {{ or $labels.model "an unnamed model" }} ({{
+          $labels.role }}) is {{ $value | humanizePercentage }}, less than 70% of what
+          it was over the last six hours. First: find what changed when it fell: a client''s
+          prompts, the router, or the number of replicas.'
+        runbook_url: '{{ range query `setting:kvgauge_links:info{runbooks!=""}` }}{{
+          .Labels.runbooks }}#kvgaugehitratedropped{{ end }}'
+        summary: A model's prefix hit rate fell well below its usual level.
       expr: |
         model:kvgauge_prefix_hit:ratio_rate10m < 0.7 * (model:kvgauge_prefix_hit:ratio_rate6h >= 0.3)
         and avg_over_time(model:kvgauge_prefix_query_tokens:rate2m[10m]) >= 100
@@ -337,15 +779,23 @@ spec:
       for: 15m
       labels:
         severity: warning
-      annotations:
-        summary: A model's prefix hit rate fell well below its own past.
-        description: The hit rate of {{ or $labels.model "an unnamed model" }} ({{ $labels.role }}) is {{ $value | humanizePercentage
-          }}, less than 70% of what it was over the last six hours.
-        runbook_url: https://example.com/kvgauge/docs/runbooks.md#kvgaugehitratedropped
-  - name: kvgauge-alerts-health
-    interval: 15s
+  - interval: 15s
+    name: kvgauge-alerts-health
     rules:
     - alert: KVGaugeEngineDown
+      annotations:
+        dashboard_url: '{{ range query `setting:kvgauge_links:info{grafana!=""}` -}}
+          {{ reReplaceAll "/$" "" .Labels.grafana }}/d/kvgauge-replica?var-instance={{
+          urlquery $labels.instance }} {{- with $labels.cluster }}&var-cluster={{ urlquery
+          . }}{{ end }} {{- with $labels.namespace }}&var-namespace={{ urlquery . }}{{
+          end }} {{- with $labels.pod }}&var-pod={{ urlquery . }}{{ end }} {{- with
+          $labels.host }}&var-host={{ urlquery . }}{{ end }}{{ end }}'
+        description: 'The engine on {{ or $labels.host $labels.pod $labels.instance
+          }} ({{ $labels.target }}) no longer answers on /metrics. First: read its log,
+          and look for an out-of-memory kill.'
+        runbook_url: '{{ range query `setting:kvgauge_links:info{runbooks!=""}` }}{{
+          .Labels.runbooks }}#kvgaugeenginedown{{ end }}'
+        summary: An engine that was serving has stopped answering.
       expr: |
         kvgauge_engine_up == 0 and kvgauge_last_success_timestamp_seconds
         unless on (cluster, namespace, pod) kube_pod_deletion_timestamp
@@ -353,29 +803,49 @@ spec:
       keep_firing_for: 1m
       labels:
         severity: warning
-      annotations:
-        summary: An engine that was serving has stopped answering.
-        description: The sidecar on {{ or $labels.pod $labels.instance }} can no longer read {{ $labels.target }}.
-        runbook_url: https://example.com/kvgauge/docs/runbooks.md#kvgaugeenginedown
     - alert: KVGaugeEngineFlapping
+      annotations:
+        dashboard_url: '{{ range query `setting:kvgauge_links:info{grafana!=""}` -}}
+          {{ reReplaceAll "/$" "" .Labels.grafana }}/d/kvgauge-replica?var-instance={{
+          urlquery $labels.instance }} {{- with $labels.cluster }}&var-cluster={{ urlquery
+          . }}{{ end }} {{- with $labels.namespace }}&var-namespace={{ urlquery . }}{{
+          end }} {{- with $labels.pod }}&var-pod={{ urlquery . }}{{ end }} {{- with
+          $labels.host }}&var-host={{ urlquery . }}{{ end }}{{ end }}'
+        description: 'The engine on {{ or $labels.host $labels.pod $labels.instance
+          }} went down {{ $value }} times in 30 minutes. First: read the log of its
+          previous run.'
+        runbook_url: '{{ range query `setting:kvgauge_links:info{runbooks!=""}` }}{{
+          .Labels.runbooks }}#kvgaugeengineflapping{{ end }}'
+        summary: An engine keeps going down and coming back.
       expr: resets(kvgauge_engine_up[30m]) >= 3 and kvgauge_engine_up
       labels:
         severity: warning
-      annotations:
-        summary: An engine keeps going down and coming back.
-        description: The engine on {{ or $labels.pod $labels.instance }} went down {{ $value }} times in 30 minutes.
-        runbook_url: https://example.com/kvgauge/docs/runbooks.md#kvgaugeengineflapping
     - alert: KVGaugeEngineNeverSeen
+      annotations:
+        dashboard_url: '{{ range query `setting:kvgauge_links:info{grafana!=""}` -}}
+          {{ reReplaceAll "/$" "" .Labels.grafana }}/d/kvgauge-replica?var-instance={{
+          urlquery $labels.instance }} {{- with $labels.cluster }}&var-cluster={{ urlquery
+          . }}{{ end }} {{- with $labels.namespace }}&var-namespace={{ urlquery . }}{{
+          end }} {{- with $labels.pod }}&var-pod={{ urlquery . }}{{ end }} {{- with
+          $labels.host }}&var-host={{ urlquery . }}{{ end }}{{ end }}'
+        description: 'The engine on {{ or $labels.host $labels.pod $labels.instance
+          }} ({{ $labels.target }}) has never answered on /metrics. First: read its
+          log. If it is serving, check its port and that its metrics are enabled.'
+        runbook_url: '{{ range query `setting:kvgauge_links:info{runbooks!=""}` }}{{
+          .Labels.runbooks }}#kvgaugeengineneverseen{{ end }}'
+        summary: kvgauge has never been able to read an engine.
       expr: kvgauge_engine_up == 0 unless kvgauge_last_success_timestamp_seconds
       for: 1h
       labels:
         severity: warning
-      annotations:
-        summary: A sidecar has never read its engine.
-        description: The sidecar on {{ or $labels.pod $labels.instance }} has had no usable page from {{ $labels.target }}
-          since it started.
-        runbook_url: https://example.com/kvgauge/docs/runbooks.md#kvgaugeengineneverseen
     - alert: KVGaugeSidecarSilent
+      annotations:
+        description: 'Prometheus cannot scrape kvgauge on {{ or $labels.pod $labels.instance
+          }}, so alerts and the autoscaler cannot see the engines that it reads. First:
+          read the scrape error on Prometheus''s Targets page.'
+        runbook_url: '{{ range query `setting:kvgauge_links:info{runbooks!=""}` }}{{
+          .Labels.runbooks }}#kvgaugesidecarsilent{{ end }}'
+        summary: Prometheus cannot scrape kvgauge.
       expr: |
         pod:kvgauge_scraped:bool == 0
         and (max_over_time(pod:kvgauge_scraped:bool[65m]) == 1 or pod:kvgauge_scraped:bool offset 1h == 0)
@@ -384,15 +854,36 @@ spec:
       keep_firing_for: 1m
       labels:
         severity: warning
+    - alert: KVGaugePrometheusUnreadable
       annotations:
-        summary: Prometheus cannot scrape a sidecar.
-        description: Nothing is known about the engine on {{ or $labels.pod $labels.instance }}. Alerts and the autoscaler
-          are blind to it.
-        runbook_url: https://example.com/kvgauge/docs/runbooks.md#kvgaugesidecarsilent
-  - name: kvgauge-alerts-signals
-    interval: 1m
+        description: 'kvgauge on {{ or $labels.pod $labels.instance }} gets no answer
+          from its --prometheus-url, so alerts and the autoscaler cannot see any of
+          its engines. First: read its log, which has the query and the error.'
+        runbook_url: '{{ range query `setting:kvgauge_links:info{runbooks!=""}` }}{{
+          .Labels.runbooks }}#kvgaugeprometheusunreadable{{ end }}'
+        summary: kvgauge cannot query the Prometheus that feeds it.
+      expr: kvgauge_prometheus_up == 0
+      for: 2m
+      keep_firing_for: 1m
+      labels:
+        severity: warning
+  - interval: 1m
+    name: kvgauge-alerts-signals
     rules:
     - alert: KVGaugeSignalLost
+      annotations:
+        dashboard_url: '{{ range query `setting:kvgauge_links:info{grafana!=""}` -}}
+          {{ reReplaceAll "/$" "" .Labels.grafana }}/d/kvgauge-fleet?from=now-1h&to=now
+          {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }} {{- with
+          $labels.namespace }}&var-namespace={{ urlquery . }}{{ end }} {{- with $labels.model
+          }}&var-model={{ urlquery . }}{{ end }}{{ end }}'
+        description: 'The {{ $labels.signal }} signal is absent on {{ $value }} of the
+          {{ $labels.engine }} replicas of {{ or $labels.model "an unnamed model" }},
+          so alerts that need it cannot fire. First: check whether the engine''s version
+          or flags changed.'
+        runbook_url: '{{ range query `setting:kvgauge_links:info{runbooks!=""}` }}{{
+          .Labels.runbooks }}#kvgaugesignallost{{ end }}'
+        summary: An engine no longer gives a signal that it gave before.
       expr: |
         max without (quality) (max_over_time(model_engine:kvgauge_signal_quality:count{quality="absent"}[5m]))
         and ignoring (quality) last_over_time(model_engine:kvgauge_signal_quality:count{quality!="absent"}[1d])
@@ -400,8 +891,3 @@ spec:
       for: 15m
       labels:
         severity: warning
-      annotations:
-        summary: An engine no longer gives a signal that it gave before.
-        description: The {{ $labels.signal }} signal is absent on {{ $value }} of the {{ $labels.engine }} replicas of {{
-          or $labels.model "an unnamed model" }}. Alerts that rest on it cannot fire.
-        runbook_url: https://example.com/kvgauge/docs/runbooks.md#kvgaugesignallost

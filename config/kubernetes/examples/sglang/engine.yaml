@@ -2,6 +2,7 @@ apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: sglang
+  labels: {kvgauge: enabled}  # for the Kustomize component
 spec:  # no "replicas", so that applying this again does not undo an autoscaler's choice
   selector:
     matchLabels: {app: sglang}

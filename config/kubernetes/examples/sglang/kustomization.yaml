@@ -6,9 +6,9 @@ resources:
 components:
   - ../../sidecar
 images:
-  - name: registry.example.com/kvgauge
-    newName: registry.example.com/kvgauge  # where you pushed the image
-    newTag: latest
+  - name: kvgauge
+    newName: kvgauge  # where you pushed the image
+    newTag: 0.2.0
 patches:
   - patch: |
       apiVersion: apps/v1

@@ -6,6 +6,6 @@ resources:
 components:
   - ../../sidecar
 images:
-  - name: registry.example.com/kvgauge
-    newName: registry.example.com/kvgauge  # where you pushed the image
-    newTag: latest
+  - name: kvgauge
+    newName: kvgauge  # where you pushed the image
+    newTag: 0.2.0

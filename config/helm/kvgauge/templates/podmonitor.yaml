@@ -1,0 +1,20 @@
+{{- if .Values.podMonitor.enabled }}
+# Scrapes every pod, in any namespace, that has a container port named "kvgauge".
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: {{ include "kvgauge.name" . }}
+  labels: {{ toJson .Values.monitoringLabels }}
+spec:
+  namespaceSelector:
+    any: true
+  selector: {}
+  podMetricsEndpoints:
+    - port: kvgauge
+      interval: 5s
+      scrapeTimeout: 4s
+      relabelings:
+        - action: replace
+          targetLabel: job  # the rules and the autoscaler select on it
+          replacement: kvgauge
+{{- end }}

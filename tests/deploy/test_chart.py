@@ -1,0 +1,129 @@
+"""What the Helm chart makes of its values."""
+
+import json
+import re
+import subprocess
+
+import pytest
+import yaml
+
+from kvgauge import __version__
+from kvgauge.model.engine import Objectives
+from kvgauge.settings import Settings, read_file
+from tests.deploy.chart import CHART, EVERYTHING, attempt, of_kind, render
+from tests.deploy.queries import check, expectation, queries_of
+from tests.support.places import ROOT, program
+
+RULE_FILES = [
+    ROOT / "config" / "prometheus" / f"{name}.yaml" for name in ("recording-rules", "alerts", "framework-alerts")
+]
+
+
+def rule_groups(objects):
+    rules = sorted(of_kind(objects, "PrometheusRule"), key=lambda item: item["metadata"]["name"])
+    return [group for item in rules for group in item["spec"]["groups"]]
+
+
+def test_the_chart_has_the_programs_version():
+    chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
+    assert (chart["version"], chart["appVersion"]) == (__version__, __version__)
+
+
+@pytest.mark.parametrize("helm", ["helm3", "helm4"])
+def test_the_packaged_chart_holds_the_rule_files_and_dashboards_unchanged(helm, tmp_path):
+    subprocess.run([program(helm), "package", CHART, "--destination", tmp_path], check=True, capture_output=True)
+    objects = render({"rules": {"framework": True}}, helm=helm, chart=tmp_path / f"kvgauge-{__version__}.tgz")
+    groups = [group for path in RULE_FILES for group in yaml.load(path.read_text(), yaml.CSafeLoader)["groups"]]
+    assert rule_groups(objects) == groups
+    files = {name: text for item in of_kind(objects, "ConfigMap") for name, text in item["data"].items()}
+    assert {name: json.loads(text) for name, text in files.items() if name.endswith(".json")} == {
+        f"kvgauge-{path.name}": json.loads(path.read_text()) for path in (ROOT / "grafana" / "dashboards").iterdir()
+    }
+
+
+def test_every_setting_of_the_rules_is_a_value(tmp_path):
+    values = {
+        "targetLoad": 0.55,
+        "runbooksUrl": "https://wiki.test/runbooks?a=1&b=$1",
+        "grafanaUrl": "https://grafana.test",
+        "autoscalerTime": "11m",
+        "shutdownTime": "12m",
+        "loadingTime": "13m",
+        "frameworkDuration": "14m",
+    }
+    assert {name for path in RULE_FILES for name in re.findall(r'&(\w+) "', path.read_text())} == set(values)
+    objects = render(EVERYTHING | values)
+    groups = rule_groups(objects)
+    assert [value for value in values.values() if f'"{value}"' not in json.dumps(groups)] == []
+    assert of_kind(objects, "ScaledObject")[0]["spec"]["triggers"][0]["metadata"]["threshold"] == "0.55"
+    (tmp_path / "rules.yaml").write_text(json.dumps({"groups": groups}))
+    subprocess.run([program("promtool"), "check", "rules", tmp_path / "rules.yaml"], check=True)
+
+
+def test_kvgauge_reads_the_settings_that_the_chart_writes(tmp_path):
+    objects = render(EVERYTHING)
+    (text,) = (item["data"]["kvgauge.yaml"] for item in of_kind(objects, "ConfigMap") if "kvgauge.yaml" in item["data"])
+    (tmp_path / "kvgauge.yaml").write_text(text)
+    settings = Settings(**read_file(tmp_path / "kvgauge.yaml"))
+    given = EVERYTHING["prometheus"]
+    assert (settings.prometheus_url, settings.selector, settings.tenant) == (given["url"], given["selector"], "ml")
+    assert settings.window == 120
+    assert settings.objectives("Qwen/Qwen3-0.6B") == Objectives(2, 0.03)
+    assert settings.objectives("another") == Objectives(2, None)
+
+    pod = of_kind(objects, "Deployment")[0]["spec"]["template"]["spec"]
+    folder = pod["containers"][0]["volumeMounts"][0]["mountPath"]
+    secrets = [source["secret"] for source in pod["volumes"][0]["projected"]["sources"][1:]]
+    mounted = {f"{folder}/{secret['items'][0]['path']}": secret["name"] for secret in secrets}
+    assert mounted == {settings.token_file: "mimir", settings.ca_file: "authority"}
+
+
+def test_every_part_can_be_left_out():
+    assert render({part: {"enabled": False} for part in ("exporter", "podMonitor", "dashboards", "rules")}) == []
+
+
+@pytest.mark.parametrize(
+    ("values", "named"),
+    [
+        ({"runbookUrl": "https://wiki.test"}, "runbookUrl"),
+        ({"targetLoad": 70}, "targetLoad"),
+        ({"autoscalerTime": "5 minutes"}, "autoscalerTime"),
+        ({"objectives": {"itl": "fast"}}, "itl"),
+        ({"prometheus": {"tokenSecret": {"name": "mimir"}}}, "key"),
+        ({"scaledObjects": [{"name": "chat", "namespace": "inference"}]}, "maxReplicas"),
+        ({"scaledObjects": [{"name": "a", "namespace": "b", "maxReplicas": 2, "minReplicas": 0}]}, "minReplicas"),
+    ],
+)
+def test_a_wrong_value_is_refused_by_name(values, named):
+    result = attempt(values)
+    assert result.returncode != 0
+    assert named in result.stderr
+
+
+LONG = "production-meta-llama-3-1-70b-instruct-deployment-vllm"
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "own", "others"),
+    [
+        ("StatefulSet", "chat", ["chat-0", "chat-11"], ["chat-large-0"]),
+        ("LeaderWorkerSet", "chat", ["chat-0", "chat-1"], ["chat-0-1"]),
+        ("Deployment", "qwen2.5", ["qwen2.5-5d4f8-a", "qwen2.5-77c9b-b"], ["qwen2x5-5d4f8-a"]),
+        ("Deployment", LONG, [f"{LONG}-5d4x7k2p", f"{LONG}-77cq9m4z"], [f"{LONG[:-1]}x-5d4x7k2p"]),
+    ],
+)
+def test_a_scaled_object_counts_only_its_own_pods(kind, name, own, others, tmp_path):
+    workload = {"kind": kind, "name": name, "namespace": "inference", "maxReplicas": 8}
+    (scaler,) = of_kind(
+        render({"scaledObjects": [workload], "prometheus": {"selector": '{cluster="a"}'}}), "ScaledObject"
+    )
+    places = [("a", pod) for pod in own + others] + [("b", own[0].replace("0", "2"))]
+    series = [
+        (
+            f'kvgauge_pod_saturation_ratio{{cluster="{cluster}", namespace="inference", pod="{pod}", role="unified"}}',
+            values,
+        )
+        for cluster, pod in places
+        for values in ["0.5x60" if cluster == "a" else "9x60"]
+    ]
+    check("promtool", [expectation(kind, series, {queries_of(scaler["spec"])["load"]: 1})], tmp_path)
