@@ -13,9 +13,8 @@ from statistics import fmean
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from kvgauge.planning.memory.cache import Cache
 from kvgauge.planning.memory.demand import Factors, Requests, needed_bytes
-from kvgauge.planning.models.architecture import Architecture, Attention
+from kvgauge.planning.memory.pool import Group, Pool
 
 RECORDINGS = Path(__file__).parents[1] / "tests" / "data" / "recordings"
 SETTLING_SECONDS = 10
@@ -75,8 +74,7 @@ def measure(folder):
     about = json.loads((folder / "about.json").read_text())
     block = int(re.search(r"--block-size (\d+)", about["command"])[1])
     step_tokens = int(re.search(r"--max-num-batched-tokens (\d+)", about["command"])[1])
-    # Bytes per token cancel out, so any model will do.
-    cache = Cache(Architecture("any", (Attention(1, 64, 64),)), "bfloat16", block_size=block)
+    pool = Pool(block, (Group(None, block, 1, 1),))  # one byte a token, so that bytes are tokens
     requests = [request for request in read_lines(folder / "requests.jsonl.gz") if request["status"] == "ok"]
     scrapes = [scrape for scrape in read_lines(folder / "scrapes.jsonl.gz") if scrape["status"] == 200]
     for phase in about["phases"]:
@@ -99,7 +97,7 @@ def measure(folder):
         yield Phase(
             name=f"{folder.name} {phase['name']}",
             reported=used * (about["kv_pool_tokens"] - block),  # vLLM keeps one block back.
-            predicted=fmean(needed_bytes(cache, sizes, count, Factors()) for count in counts) / cache.token_bytes,
+            predicted=fmean(needed_bytes(pool, sizes, count, Factors()) for count in counts),
             formula=fmean(counts) * sizes.mean(float),
         )
 

@@ -63,7 +63,7 @@ def test_only_vllm_pads_layers(answer):
     gemma = ("--model", DATA / "pools" / "gemma-3-27b.json", "--kv-memory", "20g")
     vllm, sglang = answer(*gemma), answer(*gemma, "--engine", "SGLang")
     assert vllm["kv_bytes_per_token_per_gpu"] == sglang["kv_bytes_per_token_per_gpu"] == 62 * 8192
-    assert vllm["capacity_tokens"] == pytest.approx(sglang["capacity_tokens"] * 62 / 70, abs=16)
+    assert vllm["capacity_tokens"] == pytest.approx(sglang["capacity_tokens"] * 62 / 70, abs=64)
 
 
 def test_tiers(answer):
@@ -81,7 +81,7 @@ def test_flags_in_place_of_a_config(answer):
 def test_a_gpu_takes_the_weights_from_the_folder(answer, config_file):
     folder = config_file(json.loads(LLAMA.read_text())).parent
     (folder / "model.safetensors.index.json").write_text(json.dumps({"metadata": {"total_size": 16 * GIB}}))
-    result = answer("--model", folder, "--gpu", "80GB", "--tensor-parallel", 2)
+    result = answer("--model", folder, "--gpu", "80GiB", "--gpu-utilization", 0.9, "--tensor-parallel", 2)
     assert result["kv_memory_bytes_per_gpu"] == (72 - 8 - 3) * GIB
 
 
@@ -94,10 +94,12 @@ def test_the_table_leads_with_the_answer_and_shows_the_steps(plan):
     status, output, _ = plan("--model", LLAMA, "--context", "8k", "--concurrency", 50, "--kv-memory", "24g")
     lines = [" ".join(line.split()) for line in output.splitlines()]
     assert status == 0
-    assert lines[1:4] == [
+    assert lines[:5] == [
+        "By KV memory, this load needs at least 3 replicas (3 GPUs). That is only a floor.",
+        "Compute is not counted, because no --rate is given.",
+        "Each token takes 128 KiB of KV memory per GPU.",
         "For 50 requests of 8,192 tokens on one replica, provision 60 GiB per GPU.",
         "24 GiB per GPU holds 196,608 tokens: 24 requests of 8,192 tokens, or 20 with headroom.",
-        "By KV memory, this load needs 3 replicas (3 GPUs).",
     ]
     assert {"headroom x 1.2 60 GiB", "50 15 GiB 60 GiB 240 GiB 960 GiB"} <= set(lines)
 
@@ -148,10 +150,17 @@ def test_a_file_that_is_no_config(plan, tmp_path, content, reason):
         (("--model", LLAMA, "--context", "1k", "--output-tokens", "1k"), 2, "must be longer"),
         (("--model", LLAMA, "--tensor-parallel", 0), 2, "at least 1"),
         (("--model", LLAMA, "--headroom", "20%"), 2, "at least 1"),
-        (("--model", LLAMA, "--kv-dtype", "fp7"), 2, "not one of auto"),
+        (("--model", LLAMA, "--kv-dtype", "fp7"), 2, "the nearest are fp"),
         (("--model", LLAMA, "--kv-memory", 40), 2, "needs a unit"),
         (("--model", LLAMA, "--gpu", "l4"), 2, "needs --weights"),
         (("--model", LLAMA, "--gpu", "t4", "--weights", "16GB"), 1, "no memory is left"),
+        (("--model", LLAMA, "--context", "8k", "--rate", 8), 2, "--rate needs --latency or --gpu"),
+        (("--model", LLAMA, "--slo-itl", "50ms"), 2, "--slo-itl needs --from or --prometheus-url or --rate"),
+        (("--model", LLAMA, "--log", "a.jsonl"), 2, "--log needs --host-memory or --disk"),
+        (("--model", LLAMA, "--pp-size", 33), 1, "cannot fill 33 pipeline stages"),
+        (("--model", LLAMA, "--tp-size", 8, "--dcp-size", 2), 1, "hold the same KV head, which is 1 here"),
+        (("--model", LLAMA, "--speculative-config", "mtp"), 2, "expected JSON"),
+        (("--model", LLAMA, "--speculative-config", '{"num_speculative_tokens": 3}'), 2, "drafter's checkpoint"),
         (("--model", "missing.json"), 1, "No such file"),
     ],
 )

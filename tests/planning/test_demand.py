@@ -5,47 +5,47 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kvgauge.planning.memory.cache import Cache
 from kvgauge.planning.memory.demand import Factors, Requests, needed_bytes, requests_that_fit, steps
-from kvgauge.planning.models.architecture import Architecture, Attention
+from kvgauge.planning.memory.pool import Group, Pool
 
-FULL, WINDOWED = Attention(1, 1, 1), Attention(1, 1, 1, window=128)
+FULL, WINDOWED = None, 128
 TOKEN = 4
 
 
-def cache(*layers, block=16, state=0):
-    return Cache(Architecture("test", layers, state_bytes=state), "bfloat16", block_size=block)
+def pool(*windows, block=16, state=0):
+    return Pool(block, tuple(Group(window, block, TOKEN, TOKEN) for window in windows), state_bytes=state)
 
 
 @given(prompt=st.integers(1, 500), output=st.integers(0, 500), block=st.sampled_from([1, 16, 64]))
 def test_a_request_holds_the_mean_of_its_blocks_over_its_life(prompt, output, block):
     held = [ceil(length / block) * block for length in range(prompt, prompt + output + 1)]
-    needed = needed_bytes(cache(FULL, block=block), Requests({prompt + output: 1}, output), 1, Factors())
+    needed = needed_bytes(pool(FULL, block=block), Requests({prompt + output: 1}, output), 1, Factors())
     assert needed == pytest.approx(fmean(held) * TOKEN, abs=0.51)
 
 
 def test_windows_apply_to_each_length_of_a_mix_and_not_to_its_mean():
-    needed = needed_bytes(cache(FULL, WINDOWED), Requests({32: 0.5, 4096: 0.5}), 2, Factors())
+    needed = needed_bytes(pool(FULL, WINDOWED), Requests({32: 0.5, 4096: 0.5}), 2, Factors())
     assert needed == (32 + 32 + 4096 + 128 + 16) * TOKEN
 
 
 def test_a_prefix_is_held_once_in_whole_blocks():
-    assert needed_bytes(cache(FULL), Requests({160: 1}, shared_prefix=70), 10, Factors()) == (64 + 10 * 96) * TOKEN
+    assert needed_bytes(pool(FULL), Requests({160: 1}, shared_prefix=70), 10, Factors()) == (64 + 10 * 96) * TOKEN
 
 
 def test_state_is_neither_compressed_nor_shared():
-    assert needed_bytes(cache(FULL, state=1000), Requests({160: 1}), 1, Factors(0.5, 0.5, 2)) == 2 * (160 + 1000)
+    assert needed_bytes(pool(FULL, state=1000), Requests({160: 1}), 1, Factors(0.5, 0.5, 2)) == 2 * (160 + 1000)
 
 
 @given(context=st.integers(100, 10_000), prefix=st.integers(0, 50), memory=st.integers(0, 10**8))
 def test_the_requests_that_fit_are_the_most_that_do(context, prefix, memory):
-    model, factors = cache(FULL, WINDOWED, state=100), Factors(headroom=1.2)
+    model, factors = pool(FULL, WINDOWED, state=100), Factors(headroom=1.2)
     requests = Requests({context: 1}, 50, prefix, 3)
-    count, pool = requests_that_fit(model, requests, memory, factors), model.capacity_tokens(memory) * 2 * TOKEN
-    assert needed_bytes(model, requests, count, factors) <= pool < needed_bytes(model, requests, count + 1, factors)
+    count, usable = requests_that_fit(model, requests, memory, factors), model.capacity_tokens(memory) * 2 * TOKEN
+    assert needed_bytes(model, requests, count, factors) <= usable < needed_bytes(model, requests, count + 1, factors)
 
 
 def test_the_factors_lead_from_the_formula_to_the_result():
-    first, *rest = steps(cache(FULL, WINDOWED, state=50), Requests({1000: 1}, 100), 7, Factors(0.5, 0.7, 1.3))
+    hybrid = pool(FULL, WINDOWED, state=50)
+    first, *rest = steps(hybrid, Requests({1000: 1}, 100), 7, Factors(0.5, 0.7, 1.3), 2 * TOKEN)
     assert first.bytes == 2 * TOKEN * 1000 * 7
     assert first.bytes * prod(step.factor for step in rest) == pytest.approx(rest[-1].bytes, abs=1)

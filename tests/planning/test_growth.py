@@ -1,63 +1,142 @@
+import json
+from dataclasses import replace
+
 import pytest
 
-from kvgauge.assessment import Assessment
+from kvgauge.cli import main
 from kvgauge.errors import UserError
-from kvgauge.planning.growth import grow
-from kvgauge.planning.growth_report import describe_growth
-from kvgauge.rank import Rank, Saturation, Workload
-from kvgauge.reading import Reading
+from kvgauge.model.cost import Cost
+from kvgauge.model.engine import EngineModel, Shape
+from kvgauge.outputs.terminal.text import show
+from kvgauge.planning.reports.growth import describe_growth
+from kvgauge.planning.traffic.growth import Changes, Scenario, grow
+from kvgauge.planning.traffic.survey import survey
 from kvgauge.sources.recording import read_recording
+from tests.planning.fleets import engine, rank
 from tests.support.pages import RECORDINGS, about
 from tests.support.places import DATA, free_port
 from tests.support.processes import StandIn
 
 LLAMA = DATA / "pools" / "llama-3.1-8b.json"
+# On 8 slots a request takes 0.5 s of steps, 0.1 s of decoding and 0.4 s of prefill. The pool holds 16.
+MODEL = EngineModel(Cost(0.04, 0.001, 0.001), Shape(400, 400, 100, 0.95 / 16), slots=8)
 
 
 def recording(name):
     return RECORDINGS / name / "scrapes.jsonl.gz"
 
 
-def rank(arrivals, stalled=False, **reading):
-    workload = Workload(arrivals_per_second=arrivals, capacity_per_second=10, limit="kv")
-    return Rank(reading=Reading(**reading), workload=workload, saturation=Saturation(stalled=stalled))
+def growths(assessments, **scenario):
+    surveys = survey(assessments, 30, 0.7)
+    return [grow(service, seen.peak, Scenario(**scenario)) for service, seen in surveys.items() if seen.peak]
 
 
-def history(*ranks_by_second):
-    return [Assessment(target="", t=t, engine="vllm", ranks=ranks) for t, ranks in enumerate(ranks_by_second)]
+def modelled(model=MODEL, load=0.8, **workload):
+    return engine([rank(load, workload={"model": model, "capacity_per_second": model.capacity, **workload})])
+
+
+@pytest.fixture
+def report(capsys):
+    def words(growth):
+        for part in describe_growth(growth):
+            show(part)
+        return " ".join(capsys.readouterr().out.split())
+
+    return words
 
 
 def test_replicas_come_from_the_busiest_sustained_load_and_not_from_a_spike():
-    rates = [1] * 40 + [50] * 5 + [1] * 40 + [7] * 40 + [0] * 40
-    (growth,) = grow(history(*([rank(rate)] for rate in rates)), traffic=2, replicas=3, headroom=1.2)
-    assert (growth.load, growth.replicas_to_keep_up, growth.replicas) == (1.4, 5, 6)
+    loads = [0.1] * 40 + [5] * 5 + [0.1] * 40 + [0.7] * 40 + [0] * 40
+    (growth,) = growths(engine(*([rank(load)] for load in loads)), traffic=2, replicas_now=3)
+    assert (growth.load, growth.replicas_to_keep_up, growth.replicas) == (pytest.approx(1.4), 5, 6)
 
 
-def test_ranks_add_up_and_roles_do_not():
-    ranks = [rank(2, rank="0"), rank(6, rank="1"), rank(9, role="prefill")]
-    growths = grow(history(ranks, ranks), 1, 1, 1)
-    assert {growth.role: growth.load for growth in growths} == {"unified": 0.4, "prefill": 0.9}
+def test_replicas_are_the_autoscalers():
+    (growth,) = growths(engine([rank(1.69)]), traffic=1, replicas_now=40)
+    assert growth.replicas == 97  # 1.69 x 40 / 0.7
 
 
-@pytest.mark.parametrize("ranks", [[rank(0)], [rank(None)], [rank(5, stalled=True)], []])
+def test_ranks_are_averaged_and_roles_kept_apart():
+    ranks = [rank(0.2, rank="0"), rank(0.6, rank="1"), rank(0.9, role="prefill")]
+    by_role = {growth.role: growth for growth in growths(engine(ranks, ranks), traffic=1)}
+    assert {role: growth.load for role, growth in by_role.items()} == {"unified": 0.4, "prefill": 0.9}
+    assert by_role["unified"].observed.capacity_per_second == 20
+
+
+def test_the_backlog_of_a_stall_is_not_demand_however_long_it_lasts():
+    (growth,) = growths(engine(*[[rank(0.3)]] * 40, *[[rank(4, "stall")]] * 100), traffic=1)
+    assert growth.load == 0.3
+
+
+@pytest.mark.parametrize("ranks", [[rank(0)], [rank(None)], [rank(0.5, sleeping=True)], []])
 def test_no_traffic_gives_no_plan(ranks):
-    with pytest.raises(UserError, match="too little traffic"):
-        grow(history(*[ranks] * 60), 2, 1, 1.2)
+    assert not growths(engine(*[ranks] * 60))
 
 
-def test_a_models_name_cannot_steer_the_terminal():
-    (growth,) = grow(history([rank(5, model="a\x1b[2Jb")]), 2, 1, 1.2)
-    _, facts, *_ = describe_growth(growth)
-    assert next(facts.columns[1].cells) == r"a\x1b[2Jb"
+def test_a_models_name_cannot_steer_the_terminal(report):
+    (growth,) = growths(engine([rank(0.5, model="a\x1b[2J[red]")]))
+    assert r"Model a\x1b[2J[red]" in report(growth)
+
+
+def test_the_table_is_the_models_forecast():
+    (growth,) = growths(modelled(), traffic=1.1)
+    assert [row.traffic for row in growth.table] == [0.25, 0.5, 1, 1.1, 1.5, 2, 3]
+    for row in growth.table:
+        rate = 0.8 * row.traffic
+        expected = rate, MODEL.first_token(rate), MODEL.token_gap(rate)
+        assert (row.load, row.first_token_seconds, row.token_gap_seconds) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("changes", "seconds", "limit"),
+    [
+        (Changes(slots=16), 0.75, "slots"),
+        (Changes(slots=40), 0.75, "kv"),
+        (Changes(pool=4), 1, "slots"),
+        (Changes(slots=40, pool=4), 0.6, "slots"),
+        (Changes(hit_ratio=0.5), 0.8, "slots"),
+        (Changes(replicas=4), 1, "slots"),
+    ],
+)
+def test_what_if(changes, seconds, limit):
+    (growth,) = growths(modelled(), traffic=2, changes=changes)
+    what_if = growth.what_if
+    assert (what_if.capacity_per_second, what_if.limit) == (pytest.approx(1 / seconds), limit)
+    assert what_if.load == pytest.approx(1.6 * seconds / (changes.replicas or 1))
+
+
+def test_a_forecast_far_beyond_the_batches_seen_is_a_range(report):
+    (growth,) = growths(modelled(replace(MODEL, seen_batch=8)), traffic=1, changes=Changes(slots=40, pool=4))
+    low, high = growth.what_if.table[2].load_range
+    assert low < growth.what_if.load < high
+    assert f"0.48 ({low:.2f} to {high:.2f})" in report(growth)
+
+
+def test_without_a_model_only_replicas_can_be_changed(report):
+    (growth,) = growths(engine([rank(0.8)]), changes=Changes(replicas=4))
+    assert growth.what_if.load == 0.4
+    assert "2x 16 0.40 unknown" in report(growth)
+    with pytest.raises(UserError, match="too few timings"):
+        growths(engine([rank(0.8)]), changes=Changes(slots=4))
+
+
+def test_an_assumed_slot_limit_stands_beside_each_load_that_rests_on_it(report):
+    assumed = modelled(slots=256, slots_source="assumed", rests_on_assumed_slots=True)
+    words = report(*growths(assumed, changes=Changes(replicas=2)))
+    assert "1.60 of capacity, assuming the default limit of 256 running requests" in words
+    assert "would be 0.80, assuming the default limit of 256" in words
+    assert "assuming" not in report(*growths(modelled(slots=8, slots_source="setting")))
 
 
 @pytest.mark.parametrize("limit", ["kv", "prefill", "slots"])
-def test_an_overload_of_one_and_a_half_needs_three_replicas_or_four_when_doubled(answer, limit):
+def test_a_real_overload_is_planned_as_replay_tells_it(answer, capsys, limit):
     name = f"vllm-0.36.0-overload-{limit}"
     (growth,) = answer("--from", recording(name))["growth"]
-    assert growth["observed"]["limit"] == limit
+    main(["replay", str(recording(name)), "--format", "json"])
+    (incident,) = json.loads(capsys.readouterr().out)["incidents"]
+    assert growth["observed"]["limit"] == incident["cause"] == limit
     assert growth["observed"]["capacity_per_second"] == pytest.approx(about(name)["capacity_rps"], rel=0.25)
-    assert growth["observed"]["capacity_learned"]
+    assert growth["observed"]["load"] == pytest.approx(1.5, rel=0.25)
     assert growth["replicas_to_keep_up"] in (3, 4)
 
 
@@ -106,6 +185,8 @@ def test_an_engine_that_is_down(plan):
     [
         (("--model", LLAMA, "--traffic", 3), "--traffic needs --from"),
         (("--model", LLAMA, "--traffic", "2x"), "--traffic needs --from"),  # its default
+        (("--model", LLAMA, "--with-pool", "2x"), "--with-pool needs --from or --prometheus-url"),
+        (("--from", "a.jsonl", "--since", "2h"), "does not go with --from"),
         (("--from", "a.jsonl", "--context", "8k"), "does not go with --context"),
         (("--from", "a.jsonl", "--kv-dtype", "fp8"), "--model"),
     ],

@@ -4,6 +4,8 @@ import pytest
 
 from kvgauge.errors import UserError
 from kvgauge.planning.memory.cache import Cache
+from kvgauge.planning.memory.paging import lay_out
+from kvgauge.planning.memory.parallel import Parallel
 from kvgauge.planning.models.reader import read_architecture
 
 
@@ -13,7 +15,7 @@ def model(family, layers=32, heads=32, kv_heads=8, hidden=4096, **keys):
 
 
 def cache(config, dtype="bfloat16", gpus=1):
-    return Cache(read_architecture(config), dtype, gpus)
+    return Cache(read_architecture(config), dtype, Parallel(gpus))
 
 
 LAYER = 2 * 8 * 128 * 2
@@ -154,25 +156,27 @@ REFUSALS = [
     (model("new", kv_heads=None), "does not know the family"),
     (model("new", mamba_d_state=16), "mamba_d_state"),
     (model("llama", layers=None), "no num_hidden_layers"),
-    (model("llama", layers=-1), "num_hidden_layers is not valid"),
+    (model("llama", layers=-1), "num_hidden_layers should be a whole number that is not negative, but is -1"),
     (model("llama", layers=10**9), "limit is 2,048"),
-    (model("llama", kv_heads=[8, 4]), "num_key_value_heads is not valid"),
+    (model("llama", kv_heads=[8, 4]), r"num_key_value_heads should be a whole number .* but is \[8, 4\]"),
     (model("llama", kv_heads=64), "more KV heads"),
     (model("llama", heads=96), "no head_dim"),
-    (model("\x1b[2J"), "model_type is not valid"),
+    (model("\x1b[2J"), r'model_type should be a short name, but is "\\u001b'),
+    (model("deepseek_v4", 2, compress_ratios=[4, 2]), "0, 4 or 128"),
+    (model("deepseek_v41", 2, compress_ratios=[4, 2]), "what compress_ratios does"),
     ({}, "no num_hidden_layers"),
 ]
 
 
 @pytest.mark.parametrize(("config", "expected"), ATTENTION.values(), ids=ATTENTION)
 def test_bytes_of_a_token(config, expected):
-    assert cache(config).token_bytes_by_window == expected
+    assert {group.window: group.token_bytes for group in lay_out(cache(config)).groups} == expected
 
 
 @pytest.mark.parametrize(("config", "attention", "state"), HYBRIDS.values(), ids=HYBRIDS)
 def test_hybrids(config, attention, state):
-    architecture = read_architecture(config)
-    assert (len(architecture.attention), architecture.state_bytes) == (attention, state)
+    hybrid = cache(config)
+    assert (len(hybrid.model.attention), hybrid.state_bytes) == (attention, state)
 
 
 @pytest.mark.parametrize(("config", "reason"), REFUSALS)
@@ -218,7 +222,40 @@ def test_the_automatic_data_type(keys, dtype):
     assert read_architecture({"text_config": model("llama"), **keys}).kv_dtype == dtype
 
 
-CONFIGS = [case[0] for case in (*ATTENTION.values(), *HYBRIDS.values())]
+V4 = {"head_dim": 512, "qk_rope_head_dim": 64, "index_head_dim": 128, "sliding_window": 128}
+EXPERTS = {"num_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": 768}
+CONFIGS = [
+    *(case[0] for case in (*ATTENTION.values(), *HYBRIDS.values())),
+    model("deepseek_v4", 3, compress_ratios=[128, 4, 0], **V4),
+    model("qwen3_moe", quantization_config={"bits": 4}, num_nextn_predict_layers=1, **EXPERTS),
+]
+
+
+def test_deepseek_v4_as_the_checkpoint_and_as_transformers_save_it():
+    types = ["heavily_compressed_attention", "compressed_sparse_attention", "sliding_attention"]
+    listed = read_architecture(model("deepseek_v4", 3, compress_ratios=[128, 4, 0, 0], **V4))
+    assert listed == read_architecture(model("deepseek_v4", 3, layer_types=types, **V4))
+
+
+@pytest.mark.parametrize(
+    ("quantization", "bits"),
+    [
+        (None, (16, 16)),
+        ({"quant_method": "fp8"}, (8, 8)),
+        ({"quant_method": "awq", "bits": 4}, (4, 16)),
+        ({"quant_method": "mxfp4"}, (4, 16)),
+        ({"quant_method": "modelopt", "quant_algo": "NVFP4"}, (4, 4)),
+        ({"config_groups": {"group_0": {"weights": {"num_bits": 4}, "input_activations": None}}}, (4, 16)),
+    ],
+)
+def test_the_precision_of_weights_and_activations(quantization, bits):
+    assert read_architecture(model("llama", quantization_config=quantization)).weights[:2] == bits
+
+
+def test_a_token_uses_the_published_share_of_a_mixture_of_experts():
+    weights = read_architecture(model("qwen3_moe", 48, hidden=2048, **EXPERTS)).weights
+    active = 1 - weights.expert_share * (1 - weights.experts_used)
+    assert 30.5 * active == pytest.approx(3, abs=0.4)  # Qwen3-30B-A3B
 
 
 @pytest.mark.parametrize("junk", [None, 0, -1, 1.5, True, "", "x", [], [0], {}, {"a": 1}, float("inf"), 10**30])
@@ -226,6 +263,6 @@ def test_a_damaged_value_gives_a_size_or_a_refusal(junk):
     for config in CONFIGS:
         for key in config:
             try:
-                assert cache(config | {key: junk}).token_bytes > 0
+                assert lay_out(cache(config | {key: junk})).token_bytes > 0
             except UserError as error:
                 assert "\n" not in str(error)

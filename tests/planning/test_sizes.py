@@ -4,6 +4,10 @@ from kvgauge.planning.gpus import parse_gpu
 from kvgauge.planning.sizes import GIB, format_bytes, parse_bytes, parse_lengths, parse_rate, parse_tokens
 
 
+def gpu_memory(text):
+    return parse_gpu(text).memory
+
+
 @pytest.mark.parametrize(
     ("parse", "text", "expected"),
     [
@@ -24,12 +28,12 @@ from kvgauge.planning.sizes import GIB, format_bytes, parse_bytes, parse_lengths
         (parse_rate, "600/min", 10),
         (parse_lengths, "2k:75%, 32k:25%", {2048: 0.75, 32768: 0.25}),
         (parse_lengths, "2k:3,32k:1", {2048: 0.75, 32768: 0.25}),
-        (parse_gpu, "80GB", 80 * GIB),
-        (parse_gpu, "NVIDIA H100 80GB", 81559 * 2**20),
-        (parse_gpu, "A100-40GB", 40 * GIB),
-        (parse_gpu, "NVIDIA H100 80GB HBM3", 81559 * 2**20),
-        (parse_gpu, "NVIDIA A100-SXM4-80GB", 80 * GIB),
-        (parse_gpu, "Tesla T4", 15 * GIB),
+        (gpu_memory, "80GB", 80e9),
+        (gpu_memory, "NVIDIA H100 80GB", 81559 * 2**20),
+        (gpu_memory, "A100-40GB", 40 * GIB),
+        (gpu_memory, "NVIDIA H100 80GB HBM3", 81559 * 2**20),
+        (gpu_memory, "NVIDIA A100-SXM4-80GB", 80 * GIB),
+        (gpu_memory, "Tesla T4", 15 * GIB),
     ],
 )
 def test_as_people_type_them(parse, text, expected):
@@ -53,7 +57,7 @@ def test_as_people_type_them(parse, text, expected):
         (parse_lengths, "0", "at least 1"),
         (parse_lengths, "1:1," * 1000 + "2:1", "at most 1,000"),
         (parse_gpu, "NVIDIA H100 NVL", "give its memory"),
-        (parse_gpu, "a100", "a100-40gb, a100-80gb"),
+        (parse_gpu, "a100", "a100-40gb, .*a100-80gb"),
     ],
 )
 def test_what_could_be_misread_is_refused(parse, text, reason):
@@ -63,3 +67,16 @@ def test_what_could_be_misread_is_refused(parse, text, reason):
 
 def test_formatting():
     assert [format_bytes(size) for size in (0, 100 * GIB, 80e9)] == ["0 B", "100 GiB", "74.51 GiB"]
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        ("NVIDIA H100 PCIe", "h100-pcie"),
+        ("NVIDIA A100 80GB PCIe", "a100-80gb-pcie"),
+        ("NVIDIA GeForce RTX 4090", "rtx-4090"),
+        ("NVIDIA RTX PRO 6000 Blackwell Server Edition", "rtx-pro-6000"),
+    ],
+)
+def test_a_card_is_told_from_the_faster_module(text, name):
+    assert parse_gpu(text).name == name

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-GIB = 2**30
+MIB, GIB = 2**20, 2**30
 MAX_TOKENS = 2**30
 _MAX_LENGTHS = 1000
 _LARGEST = 2**60

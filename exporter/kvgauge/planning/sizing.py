@@ -1,29 +1,24 @@
 """Answers every question about a model that the given facts allow. The result is the JSON document."""
 
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import msgspec
 
-from kvgauge.planning.gpus import Budget
-from kvgauge.planning.memory.cache import BYTES_PER_VALUE, Cache
+from kvgauge.planning import roofline
+from kvgauge.planning.compute import Compute, compute, engine_model
+from kvgauge.planning.memory import dtypes
+from kvgauge.planning.memory.budget import Budget
+from kvgauge.planning.memory.cache import Stored
 from kvgauge.planning.memory.demand import Factors, Requests, Step, needed_bytes, requests_that_fit, steps
-from kvgauge.planning.models.architecture import Attention, AttentionLayer
+from kvgauge.planning.models.architecture import Attention, LatentAttention
+from kvgauge.planning.notes import notes
+from kvgauge.planning.question import Question
+from kvgauge.planning.tiers import Curve, Tier, tiers
 
 _CONTEXTS = (2048, 8192, 32768, 131072)
 _CONCURRENCIES = (1, 8, 32, 128, 512)
-
-
-@dataclass(frozen=True)
-class Question:
-    cache: Cache
-    factors: Factors
-    requests: Requests | None = None
-    concurrency: int | None = None
-    kv_memory: int | None = None
-    gpu: Budget | None = None
-    tiers: Mapping[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -31,13 +26,6 @@ class Layers:
     count: int
     formula: str
     window: int | None
-
-
-@dataclass(frozen=True)
-class Tier:
-    name: str
-    bytes: int
-    tokens: int
 
 
 @dataclass(frozen=True)
@@ -56,12 +44,14 @@ class Sizing(msgspec.Struct, kw_only=True, omit_defaults=True):
     engine: str
     kv_dtype: str
     tensor_parallel: int
+    gpus_per_replica: int
     block_size: int
     attention_layers: list[Layers]
     state_layers: int
     kv_bytes_per_token: int
     kv_bytes_per_token_per_gpu: int
     state_bytes_per_request_per_gpu: int | None = None
+    fixed_bytes_per_request_per_gpu: int  # state and buffers, with padding and the copies for draft tokens
     factors: Factors
     gpu: Budget | None = None
     kv_memory_bytes_per_gpu: int | None = None
@@ -69,9 +59,13 @@ class Sizing(msgspec.Struct, kw_only=True, omit_defaults=True):
     context_tokens: int | None = None
     requests_that_fit: int | None = None
     requests_with_headroom: int | None = None
+    max_concurrency: float | None = None  # as vLLM would log it
     concurrency: int | None = None
     steps: list[Step] | None = None
     provisioned_bytes_per_gpu: int | None = None
+    replicas_by_memory: int | None = None
+    compute: Compute | None = None
+    compute_left_out: str | None = None  # why `replicas` is only a floor
     replicas: int | None = None
     gpus: int | None = None
     tiers: list[Tier]
@@ -79,62 +73,79 @@ class Sizing(msgspec.Struct, kw_only=True, omit_defaults=True):
     notes: list[str]
 
 
-def size(question: Question) -> Sizing:
-    cache, factors, requests = question.cache, question.factors, question.requests
-    memory = question.gpu.kv_memory() if question.gpu else question.kv_memory
+def size(question: Question, curve: Curve | None = None) -> Sizing:
+    cache, pool, memory = question.cache, question.pool, question.kv_memory
     sizing = Sizing(
         model=cache.model.name,
         engine=cache.engine,
         kv_dtype=cache.dtype,
-        tensor_parallel=cache.tensor_parallel,
-        block_size=cache.block_size,
-        attention_layers=[Layers(count, _formula(cache, layer), layer.window) for layer, count in cache.layers.items()],
+        tensor_parallel=cache.parallel.tensor,
+        gpus_per_replica=cache.parallel.gpus,
+        block_size=pool.block_size,
+        attention_layers=[Layers(n, _formula(one), one.layer.window) for one, n in cache.whole.attention.items()],
         state_layers=cache.model.state_layers,
         kv_bytes_per_token=cache.unsplit_token_bytes,
         kv_bytes_per_token_per_gpu=cache.token_bytes,
         state_bytes_per_request_per_gpu=cache.state_bytes,
-        factors=factors,
-        gpu=question.gpu,
+        fixed_bytes_per_request_per_gpu=pool.request_bytes,
+        factors=question.factors,
+        gpu=question.budget,
         kv_memory_bytes_per_gpu=memory,
-        capacity_tokens=None if memory is None else cache.capacity_tokens(memory),
+        capacity_tokens=None if memory is None else pool.capacity_tokens(memory),
+        max_concurrency=question.max_concurrency(pool),
         concurrency=question.concurrency,
-        # Each GPU offloads its own part, copies of heads included.
-        tiers=[
-            Tier(name, room, cache.capacity_tokens(room // cache.tensor_parallel))
-            for name, room in question.tiers.items()
-        ],
-        table=list(_table(question, memory)),
-        notes=[*cache.model.notes, *_notes(question, memory)],
+        tiers=list(tiers(question, curve)),
+        table=list(_table(question)),
+        notes=notes(question),
     )
-    if requests is None:
-        return sizing
-    sizing.context_tokens = round(requests.mean(float))
-    sizing.steps = steps(cache, requests, question.concurrency or 1, factors)
-    if question.concurrency:
-        sizing.provisioned_bytes_per_gpu = sizing.steps[-1].bytes
-    if memory is not None:
-        sizing.requests_that_fit = requests_that_fit(cache, requests, memory, replace(factors, headroom=1))
-        sizing.requests_with_headroom = requests_that_fit(cache, requests, memory, factors)
-        if question.concurrency and sizing.requests_that_fit and _longest_fits(question, requests, memory):
-            # A request that fits only without headroom still runs, on a replica of its own.
-            sizing.replicas = math.ceil(question.concurrency / max(sizing.requests_with_headroom, 1))
-            sizing.gpus = sizing.replicas * cache.tensor_parallel
+    if question.requests:
+        _add_requests(sizing, question, question.requests)
+    if question.requests and sizing.requests_that_fit and question.longest_fits:
+        _add_replicas(sizing, question, question.requests, sizing.requests_that_fit)
     return sizing
 
 
-def _formula(cache: Cache, layer: AttentionLayer) -> str:
-    value = f"{BYTES_PER_VALUE[cache.dtype]:g} B"
+def _add_requests(sizing: Sizing, question: Question, requests: Requests) -> None:
+    pool, factors, memory = question.pool, question.factors, question.kv_memory
+    sizing.context_tokens = round(requests.mean(float))
+    sizing.steps = steps(pool, requests, question.concurrency or 1, factors, question.cache.unsplit_token_bytes)
+    if question.concurrency:
+        sizing.provisioned_bytes_per_gpu = sizing.steps[-1].bytes
+    if memory is not None:
+        sizing.requests_that_fit = requests_that_fit(pool, requests, memory, replace(factors, headroom=1))
+        sizing.requests_with_headroom = requests_that_fit(pool, requests, memory, factors)
+
+
+def _add_replicas(sizing: Sizing, question: Question, requests: Requests, fit: int) -> None:
+    if question.concurrency:
+        # A request that fits only without headroom still runs, on a replica of its own.
+        sizing.replicas_by_memory = math.ceil(question.concurrency / (sizing.requests_with_headroom or 1))
+    if question.rate and question.serving:
+        model = engine_model(question.cache, question.serving, requests, pool_share=1 / fit)
+        sizing.compute = compute(model, question.rate, question.serving.target_load)
+    elif question.concurrency:
+        unknown = roofline.why_unknown(question.cache, question.gpu)
+        sizing.compute_left_out = unknown if question.rate else "no --rate is given"
+    sizing.replicas = max(sizing.replicas_by_memory or 0, sizing.compute.replicas if sizing.compute else 0) or None
+    sizing.gpus = sizing.replicas and sizing.replicas * sizing.gpus_per_replica
+
+
+def _formula(stored: Stored) -> str:
+    layer, dtype, is_draft = stored
     if isinstance(layer, Attention):
-        return f"{layer.kv_heads} KV heads x ({layer.key_dim} key + {layer.value_dim} value) x {value}"
-    latent = f"{layer.rank} latent + {layer.rope_dim} RoPE"
-    if layer.sparse:
-        return f"{cache.layer_bytes(layer, 1):,} B ({latent} + {layer.index_dim} index values)"
-    return f"({latent}) x {value}"
+        shape = f"{layer.kv_heads} KV heads x ({layer.key_dim} key + {layer.value_dim} value)"
+    elif isinstance(layer, LatentAttention):
+        shape = f"{layer.rank} latent + {layer.rope_dim} RoPE"
+    else:
+        shape = f"{layer.head_dim} values for every {layer.ratio} tokens" if layer.ratio else "recent tokens only"
+    index = " and an index" if not isinstance(layer, Attention) and layer.index_dim else ""
+    drafter = ", the drafter's" if is_draft else ""
+    return f"{dtypes.token_bytes(layer, dtype):,g} B ({shape}{index}, in {dtype}{drafter})"
 
 
-def _table(question: Question, memory: int | None) -> Iterator[Column]:
-    cache, factors, asked = question.cache, question.factors, question.requests
-    longest = cache.model.max_context or _CONTEXTS[-1]
+def _table(question: Question) -> Iterator[Column]:
+    pool, factors, asked, memory = question.pool, question.factors, question.requests, question.kv_memory
+    longest = question.cache.model.max_context or _CONTEXTS[-1]
     shortest = asked.output_tokens + asked.shared_prefix + 1 if asked else 1
     columns = {
         context: replace(asked or Requests({}), contexts={context: 1})
@@ -147,37 +158,6 @@ def _table(question: Question, memory: int | None) -> Iterator[Column]:
     for context, requests in sorted(columns.items()):
         yield Column(
             context,
-            {count: needed_bytes(cache, requests, count, factors) for count in counts},
-            None if memory is None else requests_that_fit(cache, requests, memory, factors),
+            {count: needed_bytes(pool, requests, count, factors) for count in counts},
+            None if memory is None else requests_that_fit(pool, requests, memory, factors),
         )
-
-
-def _longest_fits(question: Question, requests: Requests, memory: int) -> bool:
-    longest = Requests({max(requests.contexts): 1})
-    return requests_that_fit(question.cache, longest, memory, Factors(question.factors.compression)) > 0
-
-
-def _notes(question: Question, memory: int | None) -> Iterator[str]:
-    cache, requests = question.cache, question.requests
-    if cache.state_bytes is None:
-        yield (
-            f"The config does not give the shape of the {cache.model.state_layers} state layers. Their memory is "
-            "left out, so requests need more, and fewer fit, than shown."
-        )
-    if cache.token_bytes * cache.tensor_parallel > cache.unsplit_token_bytes * 1.01:
-        copies = cache.token_bytes * cache.tensor_parallel / cache.unsplit_token_bytes
-        yield f"The GPUs hold {copies:.3g} copies of the cache, because a KV head or latent vector cannot be split."
-    if cache.padded_token_bytes > cache.token_bytes:
-        yield (
-            f"vLLM pads this model's layers into equal groups, so a token takes {cache.padded_token_bytes:,} B "
-            "of its pool. For SGLang, which does not, pass --engine sglang."
-        )
-    if question.factors.compression < 1 and BYTES_PER_VALUE[cache.dtype] < 2:
-        yield f"The saving of {cache.dtype} is already counted; --compression comes on top of it."
-    if requests is None:
-        return
-    longest, limit = max(requests.contexts), cache.model.max_context
-    if limit and longest > limit:
-        yield f"A context of {longest:,} tokens is over the {limit:,} that the config gives, before any RoPE scaling."
-    if memory is not None and not _longest_fits(question, requests, memory):
-        yield f"A request of {longest:,} tokens does not fit in this memory, so no number of replicas serves it."

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,6 @@ from kvgauge.planning.models.reader import read_architecture
 
 MAX_CONFIG_MIB = 16
 _HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?(?<!\.json)", re.IGNORECASE)
-_INDEX = "model.safetensors.index.json"
 
 
 class _Metadata(msgspec.Struct):
@@ -42,23 +41,27 @@ def load_architecture(model: str) -> Architecture:
         ) from None
 
 
+def model_file(model: str, name: str) -> Path | None:
+    """One of the model's files, from beside its config.json or from the Hub, if it has that file."""
+    if _on_hub(model):
+        with _hub(model) as hub, suppress(hub.errors.EntryNotFoundError):
+            return Path(hub.hf_hub_download(model, name))
+        return None
+    path = Path(model)
+    found = path / name if path.is_dir() else path.with_name(name)
+    return found if (path.is_dir() or path.name == "config.json") and found.exists() else None
+
+
 def weights_bytes(model: str) -> int | None:
-    """The size of the model's safetensors files, where it has any."""
+    """The size of the model's safetensors files, where it has any. No weights are downloaded."""
+    if index := model_file(model, "model.safetensors.index.json"):
+        return _indexed_bytes(index)
     if _on_hub(model):
         with _hub(model) as hub:
-            try:
-                return _indexed_bytes(Path(hub.hf_hub_download(model, _INDEX)))
-            except hub.errors.EntryNotFoundError:
-                size: int | None = hub.get_hf_file_metadata(hub.hf_hub_url(model, "model.safetensors")).size
-                return size
-    path = Path(model)
-    if not path.is_dir() and path.name != "config.json":
-        return None
-    folder = path if path.is_dir() else path.parent
-    if (folder / _INDEX).exists():
-        return _indexed_bytes(folder / _INDEX)
-    single = folder / "model.safetensors"
-    return single.stat().st_size if single.exists() else None
+            size: int | None = hub.get_hf_file_metadata(hub.hf_hub_url(model, "model.safetensors")).size
+            return size
+    single = model_file(model, "model.safetensors")
+    return single.stat().st_size if single else None
 
 
 def _indexed_bytes(path: Path) -> int | None:

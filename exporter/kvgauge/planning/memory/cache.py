@@ -1,103 +1,106 @@
-"""The bytes that a model's cache takes on each GPU of a replica."""
+"""The bytes that a model's cache takes on a GPU, before an engine rounds them up to blocks."""
 
-import math
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
-from kvgauge.errors import UserError
-from kvgauge.planning.models.architecture import Architecture, Attention, AttentionLayer
+from kvgauge.planning.memory import dtypes
+from kvgauge.planning.memory.parallel import Parallel
+from kvgauge.planning.models.architecture import Architecture, AttentionLayer
 
-# nvfp4 has a one-byte scale for every 16 values.
-BYTES_PER_VALUE = {"float32": 4, "bfloat16": 2, "float16": 2, "fp8": 1, "int8": 1, "nvfp4": 9 / 16}
-BLOCK_SIZES = {"vllm": 16, "sglang": 1}
-_SPELLINGS = {
-    "fp32": "float32",
-    "bf16": "bfloat16",
-    "fp16": "float16",
-    "half": "float16",
-    "fp8_e4m3": "fp8",
-    "fp8_e5m2": "fp8",
-    "fp4": "nvfp4",
-    "fp4_e2m1": "nvfp4",
-}
+ENGINES = ("vllm", "sglang")
 
 
-def parse_dtype(text: str) -> str:
-    name = text.strip().lower().replace("-", "_")
-    name = _SPELLINGS.get(name, name)
-    if name != "auto" and name not in BYTES_PER_VALUE:
-        raise ValueError(f"{text!r} is not one of auto, {', '.join(BYTES_PER_VALUE)}")
-    return name
+class Drafter(NamedTuple):
+    """Speculative decoding. A drafter's layers keep their KV in the same pool as the model's."""
+
+    layers: tuple[AttentionLayer, ...] = ()
+    tokens: int = 0  # drafted in each step
+
+
+class Stored(NamedTuple):
+    """An attention layer and the type that its cache is kept in."""
+
+    layer: AttentionLayer
+    dtype: str
+    is_draft: bool = False
+
+
+class Stage(NamedTuple):
+    """The layers on one GPU."""
+
+    attention: Counter[Stored]
+    state_layers: int
 
 
 @dataclass(frozen=True)
 class Cache:
     model: Architecture
     dtype: str
-    tensor_parallel: int = 1
-    block_size: int = 16
+    parallel: Parallel = Parallel()  # noqa: RUF009 (immutable)
     engine: str = "vllm"
+    drafter: Drafter = Drafter()  # noqa: RUF009 (immutable)
 
     def __post_init__(self) -> None:
-        gpus = self.tensor_parallel
-        if self.model.query_heads and self.model.query_heads % gpus:
-            raise UserError(f"{self.model.query_heads} attention heads cannot be split evenly over {gpus} GPUs")
-        for layer in self.layers:
-            if isinstance(layer, Attention) and layer.kv_heads % gpus and gpus % layer.kv_heads:
-                raise UserError(f"{layer.kv_heads} KV heads cannot be split or copied evenly over {gpus} GPUs")
+        self.parallel.check(self.model)
 
     @cached_property
-    def layers(self) -> Counter[AttentionLayer]:
-        return Counter(self.model.attention)
+    def whole(self) -> Stage:
+        """All layers, whichever GPUs hold them."""
+        return self._stage(range(len(self.model.layers)))
 
     @cached_property
-    def token_bytes_by_window(self) -> Counter[int | None]:
-        """One token's bytes on one GPU, for the layers of each window; None is full attention."""
-        sizes: Counter[int | None] = Counter()
-        for layer, count in self.layers.items():
-            sizes[layer.window] += count * self.layer_bytes(layer, self.tensor_parallel)
-        return sizes
+    def fullest_stage(self) -> Stage:
+        """Every pipeline stage gets the same number of blocks, so the one with the most to keep sets it."""
+        stages = map(self._stage, self.parallel.stages(len(self.model.layers), self.engine))
+        return max(stages, key=lambda stage: self.bytes_on_gpu(stage.attention))
 
     @cached_property
-    def padding(self) -> dict[int | None, float]:
-        """vLLM puts layers of one window in groups of equal size, and pays for the gaps in the last group."""
-        counts = Counter(layer.window for layer in self.model.attention)
-        fewest, most = min(counts.values()), max(counts.values())
-        group = 1 if self.engine != "vllm" else most if most < 1.5 * fewest else fewest
-        return {window: math.ceil(count / group) * group / count for window, count in counts.items()}
-
-    @property
-    def padded_token_bytes(self) -> int:
-        return round(sum(size * self.padding[window] for window, size in self.token_bytes_by_window.items()))
-
-    @property
     def token_bytes(self) -> int:
-        return self.token_bytes_by_window.total()
+        """On the GPU that keeps the most."""
+        return round(self.bytes_on_gpu(self.fullest_stage.attention))
 
-    @property
+    @cached_property
     def unsplit_token_bytes(self) -> int:
-        return sum(count * self.layer_bytes(layer, 1) for layer, count in self.layers.items())
+        layers = self.whole.attention.items()
+        return round(sum(count * dtypes.token_bytes(stored.layer, stored.dtype) for stored, count in layers))
 
     @property
     def state_bytes(self) -> int | None:
-        return None if self.model.state_bytes is None else self.model.state_bytes // self.tensor_parallel
+        """Of one request on one GPU. None when the config omits the shape of the state."""
+        if self.model.state is None:
+            return None if self.model.state_layers else 0
+        return self.fullest_stage.state_layers * self.layer_state_bytes
 
-    def layer_bytes(self, layer: AttentionLayer, gpus: int) -> int:
-        value_bytes = BYTES_PER_VALUE[self.dtype]
-        if isinstance(layer, Attention):
-            # A head is never split: with more GPUs than KV heads, each GPU holds a copy of one.
-            return math.ceil(max(1, layer.kv_heads // gpus) * (layer.key_dim + layer.value_dim) * value_bytes)
-        if layer.sparse and self.dtype == "fp8":
-            latent = _scaled_fp8(layer.rank) + 2 * layer.rope_dim
-        else:
-            latent = math.ceil((layer.rank + layer.rope_dim) * value_bytes)
-        return latent + _scaled_fp8(layer.index_dim)
+    @property
+    def layer_state_bytes(self) -> int:
+        state = self.model.state
+        return (state.bytes + self.drafter.tokens * state.bytes_per_draft_token) // self.parallel.tensor if state else 0
 
-    def capacity_tokens(self, memory: int) -> int:
-        return memory // (self.padded_token_bytes * self.block_size) * self.block_size
+    def bytes_on_gpu(self, layers: Mapping[Stored, int]) -> float:
+        """Of one token in these layers."""
+        return sum(
+            count * dtypes.token_bytes(layer, dtype, self.parallel.tensor) / self.token_shards(layer.window)
+            for (layer, dtype, _), count in layers.items()
+        )
 
+    def token_shards(self, window: int | None) -> int:
+        """Decode context parallelism splits the tokens of full-attention layers only."""
+        return 1 if window else self.parallel.decode_context
 
-def _scaled_fp8(values: int) -> int:
-    """DeepSeek's sparse attention keeps a float32 scale for every 128 fp8 values."""
-    return values + values // 128 * 4
+    def _stage(self, indices: range) -> Stage:
+        layers = self.model.layers
+        attention = Counter(
+            Stored(layer, self._dtype_of(layer, index)) for index in indices if (layer := layers[index].attention)
+        )
+        if indices.stop == len(layers):
+            attention.update(Stored(layer, self.dtype, is_draft=True) for layer in self.drafter.layers)
+        return Stage(attention, sum(layers[index].has_state for index in indices))
+
+    def _dtype_of(self, layer: AttentionLayer, index: int) -> str:
+        dtype = dtypes.DTYPES[self.dtype]
+        if min(index, len(self.model.layers) - 1 - index) < dtype.plain_edge_layers and not self.model.state_layers:
+            return "bfloat16"
+        return dtype.window_dtype if dtype.window_dtype and layer.window else self.dtype

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from kvgauge.planning.memory.cache import Cache
+from kvgauge.planning.memory.pool import Group, Pool
 
 MAX_REQUESTS = 10**9
 
@@ -36,46 +36,47 @@ class Step:
     bytes: int
 
 
-def steps(cache: Cache, requests: Requests, concurrency: int, factors: Factors) -> list[Step]:
-    """The first step is the whole model's; the others are per GPU, and the last is what to provision."""
-    block, output = cache.block_size, requests.output_tokens
+def steps(pool: Pool, requests: Requests, concurrency: float, factors: Factors, formula_bytes: float) -> list[Step]:
+    """The first step is for `formula_bytes` a token. The others are per GPU, and the last is what to provision."""
+    output = requests.output_tokens
 
-    def held(tokens: Callable[[int, int | None], float]) -> float:
-        sizes = cache.token_bytes_by_window.items()
-        return concurrency * requests.mean(lambda context: sum(size * tokens(context, at) for at, size in sizes))
+    def held(size: Callable[[int, Group], float]) -> float:
+        return concurrency * requests.mean(lambda context: sum(size(context, group) for group in pool.groups))
 
-    def windowed(context: int, window: int | None) -> float:
-        return min(context - output / 2, window or context)
+    def windowed(context: int, group: Group) -> float:
+        return min(context - output / 2, group.window or context)
 
-    def in_blocks(context: int, window: int | None) -> float:
-        tokens = _mean_in_blocks(context - output, context, block)
+    def in_blocks(context: int, group: Group) -> float:
+        tokens = _mean_in_blocks(context - output, context, group.block)
+        if group.window is None:
+            return tokens
         # A window seldom starts where a block does, so it spans one block more.
-        return tokens if window is None else min(tokens, _mean_in_blocks(window, window, block) + block)
+        return min(tokens, _mean_in_blocks(group.window, group.window, group.block) + group.block)
 
     sizes = {
-        "formula": concurrency * requests.mean(float) * cache.unsplit_token_bytes,
-        "tensor parallelism": held(lambda context, _: context),
-        "output still to come": held(lambda context, _: context - output / 2),
-        "sliding windows": held(windowed),
-        "block rounding": held(in_blocks),
-        "layer padding": held(lambda context, window: in_blocks(context, window) * cache.padding[window]),
+        "formula": concurrency * requests.mean(float) * formula_bytes,
+        "parallelism": held(lambda context, group: context * group.token_bytes),
+        "output still to come": held(lambda context, group: (context - output / 2) * group.token_bytes),
+        "sliding windows": held(lambda context, group: windowed(context, group) * group.token_bytes),
+        "block rounding": held(lambda context, group: in_blocks(context, group) * group.token_bytes),
+        "layer padding": held(lambda context, group: in_blocks(context, group) * group.padded_token_bytes),
     }
-    kv, state = sizes["layer padding"], concurrency * (cache.state_bytes or 0)
+    kv, state = sizes["layer padding"], concurrency * pool.request_bytes
     sizes["compression"] = kv = kv * factors.compression
-    sizes["sharing"] = kv = kv * factors.sharing - _prefix_bytes(cache, requests, concurrency) * factors.compression
+    sizes["sharing"] = kv = kv * factors.sharing - _prefix_bytes(pool, requests, concurrency) * factors.compression
     sizes["recurrent state"] = kv + state
     sizes["headroom"] = (kv + state) * factors.headroom
     before = [sizes["formula"], *sizes.values()]
     return [Step(name, size / last, round(size)) for (name, size), last in zip(sizes.items(), before, strict=False)]
 
 
-def needed_bytes(cache: Cache, requests: Requests, concurrency: int, factors: Factors) -> int:
-    return steps(cache, requests, concurrency, factors)[-1].bytes if concurrency else 0
+def needed_bytes(pool: Pool, requests: Requests, concurrency: float, factors: Factors) -> int:
+    return steps(pool, requests, concurrency, factors, pool.token_bytes)[-1].bytes if concurrency else 0
 
 
-def requests_that_fit(cache: Cache, requests: Requests, memory: int, factors: Factors) -> int:
-    pool = cache.capacity_tokens(memory) * cache.padded_token_bytes
-    return bisect_right(range(1, MAX_REQUESTS), pool, key=lambda count: needed_bytes(cache, requests, count, factors))
+def requests_that_fit(pool: Pool, requests: Requests, memory: int, factors: Factors) -> int:
+    usable = pool.capacity_tokens(memory) * pool.token_bytes
+    return bisect_right(range(1, MAX_REQUESTS), usable, key=lambda count: needed_bytes(pool, requests, count, factors))
 
 
 def _mean_in_blocks(shortest: int, longest: int, block: int) -> float:
@@ -88,8 +89,9 @@ def _mean_in_blocks(shortest: int, longest: int, block: int) -> float:
     return (total_up_to(longest) - total_up_to(shortest - 1)) / (longest - shortest + 1)
 
 
-def _prefix_bytes(cache: Cache, requests: Requests, concurrency: int) -> float:
+def _prefix_bytes(pool: Pool, requests: Requests, concurrency: float) -> float:
     """What is saved by holding each prefix in use once. Only whole blocks of full-attention layers are shared."""
-    in_use = requests.prefixes * (1 - (1 - 1 / requests.prefixes) ** concurrency)
-    tokens = requests.shared_prefix // cache.block_size * cache.block_size
-    return (concurrency - in_use) * tokens * cache.token_bytes_by_window[None] * cache.padding.get(None, 1)
+    in_use: float = requests.prefixes * (1 - (1 - 1 / requests.prefixes) ** concurrency)
+    full = [group for group in pool.groups if group.window is None]
+    prefix = sum(requests.shared_prefix // group.block * group.block * group.padded_token_bytes for group in full)
+    return (concurrency - in_use) * prefix

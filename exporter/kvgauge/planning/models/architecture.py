@@ -1,6 +1,7 @@
-"""What a model keeps in memory for a request, free of any config's spelling."""
+"""What a model keeps in memory for a request, whichever way its config spells it."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 
 @dataclass(frozen=True)
@@ -24,17 +25,61 @@ class LatentAttention:
     window: int | None = None
 
 
-AttentionLayer = Attention | LatentAttention
+@dataclass(frozen=True)
+class CompressedAttention:
+    """A layer of DeepSeek V4. It keeps one vector for each recent token, and one for every `ratio` older tokens."""
+
+    head_dim: int
+    rope_dim: int
+    recent_tokens: int
+    ratio: int  # 0 if it keeps only the recent tokens
+    index_dim: int
+    window: None = None
+
+
+AttentionLayer = Attention | LatentAttention | CompressedAttention
+
+
+class Layer(NamedTuple):
+    attention: AttentionLayer | None
+    has_state: bool = False  # a state-space or linear-attention layer
+
+
+class State(NamedTuple):
+    """What one state-space layer keeps for a request of any length."""
+
+    bytes: int
+    bytes_per_draft_token: int = 0  # speculative decoding lengthens the convolution's input
+
+
+class Weights(NamedTuple):
+    """What the speed of a forward pass depends on, besides the weights' size."""
+
+    bits: int = 16
+    activation_bits: int = 16  # matrices are multiplied at this precision
+    # Of the weights, the share in routed experts. None for a mixture of experts whose shape the config omits.
+    expert_share: float | None = 0
+    experts_used: float = 1  # the share of the experts that one token uses
 
 
 @dataclass(frozen=True)
 class Architecture:
     name: str
-    attention: tuple[AttentionLayer, ...]
+    layers: tuple[Layer, ...]
     query_heads: int | None = None
-    state_layers: int = 0
-    # Of all state-space layers, for one request of any length. None when the config does not give their shape.
-    state_bytes: int | None = 0
+    hidden_size: int | None = None
+    state: State | None = None  # None with no state-space layers, or when the config omits their shape
+    mtp_layers: int = 0  # the model's own drafter (multi-token prediction), loaded only on request
+    weights: Weights = Weights()  # noqa: RUF009 (immutable)
+    has_vision: bool = False
     kv_dtype: str = "bfloat16"
     max_context: int | None = None
     notes: tuple[str, ...] = ()
+
+    @property
+    def attention(self) -> tuple[AttentionLayer, ...]:
+        return tuple(layer.attention for layer in self.layers if layer.attention)
+
+    @property
+    def state_layers(self) -> int:
+        return sum(layer.has_state for layer in self.layers)

@@ -1,16 +1,22 @@
 """The shape of one attention layer's cache."""
 
-from kvgauge.planning.models.architecture import Attention, AttentionLayer, LatentAttention
+from kvgauge.planning.models.architecture import Attention, AttentionLayer, LatentAttention, Layer
 from kvgauge.planning.models.config import Config, ConfigError, Size
 from kvgauge.planning.models.layout import Block, Kind, sliding_window
 
 QUERY_HEADS = ("num_attention_heads", "n_head", "n_heads", "num_heads")
 KV_HEADS = ("n_head_kv", "num_kv_heads", "num_key_value_heads", "num_attention_groups", "attn_config.kv_n_heads")
 _HEAD_DIM = ("head_dim", "attention_head_dim", "hidden_size_per_head", "kv_channels")
-_HIDDEN_SIZE = ("hidden_size", "n_embd", "n_embed", "d_model")
+HIDDEN_SIZE = ("hidden_size", "n_embd", "n_embed", "d_model")
 
 
-def attention_layers(config: Config, kinds: list[Kind]) -> tuple[AttentionLayer, ...]:
+def read_layers(config: Config, kinds: list[Kind]) -> tuple[Layer, ...]:
+    attention = _attention_by_layer(config, kinds)
+    stateful = (Kind.STATE, Kind.FULL_AND_STATE)
+    return tuple(Layer(attention.get(layer), kind in stateful) for layer, kind in enumerate(kinds))
+
+
+def _attention_by_layer(config: Config, kinds: list[Kind]) -> dict[int, AttentionLayer]:
     windows = {
         Kind.FULL: None,
         Kind.FULL_AND_STATE: None,
@@ -19,15 +25,15 @@ def attention_layers(config: Config, kinds: list[Kind]) -> tuple[AttentionLayer,
     }
     attending = [(layer, kind) for layer, kind in enumerate(kinds) if kind in windows]
     if config.size("kv_lora_rank") and config.flag("use_mla") is not False:
-        return tuple(_latent(config, layer, windows[kind]) for layer, kind in attending)
+        return {layer: _latent(config, layer, windows[kind]) for layer, kind in attending}
     overrides = _overrides(config, kinds)
-    layers = []
+    layers: dict[int, AttentionLayer] = {}
     for layer, kind in attending:
         own = overrides.get(layer, {})
         key_dim = own.get("head_dim") or _head_dim(config)
         kv_heads = own.get("num_key_value_heads") or _kv_heads(config)
-        layers.append(Attention(kv_heads, key_dim, config.size("v_head_dim") or key_dim, windows[kind]))
-    return tuple(layers)
+        layers[layer] = Attention(kv_heads, key_dim, config.size("v_head_dim") or key_dim, windows[kind])
+    return layers
 
 
 def _kv_heads(config: Config) -> int:
@@ -49,7 +55,7 @@ def _head_dim(config: Config) -> int:
         return config.require("attention_head_dim")
     if head_dim := config.size(*_HEAD_DIM):
         return head_dim
-    hidden_size, heads = config.require(*_HIDDEN_SIZE), config.require(*QUERY_HEADS)
+    hidden_size, heads = config.require(*HIDDEN_SIZE), config.require(*QUERY_HEADS)
     if hidden_size % heads:
         raise ConfigError(f"it gives no head_dim, and {heads} heads do not divide a hidden size of {hidden_size}")
     return hidden_size // heads

@@ -1,5 +1,6 @@
 """Typed access to the language model's part of a config.json."""
 
+import json
 from typing import Annotated, Any
 
 import msgspec
@@ -11,6 +12,7 @@ MAX_LAYERS = 2048
 Size = Annotated[int, msgspec.Meta(ge=0, le=2**40)]
 Name = Annotated[str, msgspec.Meta(pattern=r"\A[\w. -]{0,80}\Z")]
 
+_EXPECTED = {Size: "a whole number that is not negative", Name: "a short name", bool: "true or false"}
 _LANGUAGE_MODEL_KEYS = ("text_config", "llm_config", "language_config", "thinker_config")
 # What a multimodal config says at its top level for the language model inside it.
 _INHERITED = ("dtype", "torch_dtype", "quantization_config", "is_encoder_decoder")
@@ -21,7 +23,7 @@ class ConfigError(UserError):
 
 
 class Config:
-    """Remembers which keys were read, so that the others can be checked for things not understood."""
+    """Remembers which keys were read, so that an unread key that may change the cache can be refused."""
 
     def __init__(self, document: dict[str, Any]) -> None:
         self.values, nested = _language_model(document)
@@ -38,8 +40,9 @@ class Config:
             value = value.get(part) if isinstance(value, dict) else None
         try:
             return None if value is None else msgspec.convert(value, kind, strict=False)
-        except msgspec.ValidationError as error:
-            raise ConfigError(f"{key} is not valid: {error}") from None
+        except msgspec.ValidationError:
+            expected = _EXPECTED.get(kind, "in the form that the transformers library saves")
+            raise ConfigError(f"{key} should be {expected}, but is {json.dumps(value)[:40]}") from None
 
     def flag(self, key: str) -> bool | None:
         flag: bool | None = self.get(key, bool)

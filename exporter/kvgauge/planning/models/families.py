@@ -7,7 +7,8 @@ from typing import Any
 KNOWN = re.compile(
     r"""
     afmoe | apertus | aquila | arcee | aria_text | baichuan | bamba | biogpt | bitnet | bloom | chatglm | codegen
-    | cohere2? | cwm | dbrx | deepseek(_v2|_v3|_v32)? | dots1 | ernie4_5(_moe)? | exaone(4|_moe)? | falcon(_h1)?
+    | cohere2? | cwm | dbrx
+    | deepseek(_v2|_v3|_v32|_v4)? | dots1 | ernie4_5(_moe)? | exaone(4|_moe)? | falcon(_h1)?
     | gemma2? | gemma(3|3n|4|4_unified)(_text)? | glm(4|4_moe|4_moe_lite|_moe_dsa|4v_text|4v_moe_text)? | gpt2
     | gpt_bigcode | gpt_neox | gpt_oss | gptj | granite(moe|moehybrid|moeshared)? | hunyuan(_v1_dense|_v1_moe)?
     | internlm[23]? | jais2? | jamba | kimi_k2 | kimi_linear | lfm2(_moe)? | llama | llama4(_text)? | longcat_flash
@@ -17,6 +18,11 @@ KNOWN = re.compile(
     | solar | stablelm | starcoder2 | vaultgemma | zamba2?
     """,
     re.VERBOSE,
+)
+
+# Families with routed experts, whose speed cannot be told from the size of their weights alone.
+MIXTURE_OF_EXPERTS = re.compile(
+    r"(?!granitemoehybrid).*moe.*|dbrx|deepseek.*|dots1|gpt_oss|kimi.*|llama4.*|longcat.*|minimax.*|mixtral|qwen3_next"
 )
 
 # Families whose keys look ordinary and would give a wrong size.

@@ -61,7 +61,8 @@ def layer_kinds(config: Config, notes: list[str]) -> list[Kind]:
         raise ConfigError(f"it has {count} layers but lists the types of {len(listed)}")
     kinds = listed or _hybrid(config, count) or _windowed(config, count, notes)
     # The last layers of Gemma 3n and 4 read the cache of earlier ones.
-    return kinds[: max(0, count - (config.size("num_kv_shared_layers") or 0))]
+    own = max(0, count - (config.size("num_kv_shared_layers") or 0))
+    return kinds[:own] + [Kind.NO_CACHE] * (count - own)
 
 
 def sliding_window(config: Config) -> int | None:

@@ -4,14 +4,17 @@ import re
 from typing import Any
 
 from kvgauge.planning.models.architecture import Architecture, Attention, AttentionLayer
-from kvgauge.planning.models.attention import KV_HEADS, QUERY_HEADS, attention_layers
+from kvgauge.planning.models.attention import HIDDEN_SIZE, KV_HEADS, QUERY_HEADS, read_layers
 from kvgauge.planning.models.config import Config, ConfigError, Name
+from kvgauge.planning.models.deepseek_v4 import read_compressed_layers
 from kvgauge.planning.models.families import KNOWN, REFUSED, REFUSED_KEYS, SUSPECT_KEY
-from kvgauge.planning.models.layout import Kind, layer_kinds
-from kvgauge.planning.models.state import state_bytes
+from kvgauge.planning.models.layout import layer_kinds
+from kvgauge.planning.models.state import read_state
+from kvgauge.planning.models.weights import read_weights
 
 _MAX_CONTEXT = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
-# Keys that look suspect, and say nothing that a list of layer types or the shape of the heads has not said.
+_MTP_LAYERS = ("num_nextn_predict_layers", "mtp_num_hidden_layers", "num_mtp_modules")
+# These match SUSPECT_KEY, but add nothing to the list of layer types and the shape of the heads.
 _HARMLESS = {"cache_implementation", "index_n_heads", "max_window_layers", "mlp_layer_types", "sliding_window_pattern"}
 
 
@@ -19,14 +22,14 @@ def read_architecture(document: dict[str, Any]) -> Architecture:
     config = Config(document)
     _refuse_other_designs(config)
     notes: list[str] = []
-    kinds = layer_kinds(config, notes)
-    attention = attention_layers(config, kinds)
+    is_v4 = config.family == "deepseek_v4"
+    layers = read_compressed_layers(config) if is_v4 else read_layers(config, layer_kinds(config, notes))
+    attention = [layer.attention for layer in layers if layer.attention]
     if not attention:
         raise ConfigError("it has no attention layers, so no KV cache that grows with the context")
-    state_layers = kinds.count(Kind.STATE) + kinds.count(Kind.FULL_AND_STATE)
-    layer_bytes = state_bytes(config) if state_layers else 0
+    state = read_state(config) if any(layer.has_state for layer in layers) else None
     if not KNOWN.fullmatch(config.family):
-        _require_plain(config, attention)
+        _require_plain(config, attention[0])
         if config.family:
             notes.append(
                 f"kvgauge does not know the family {config.family!r}, and has read its config by the usual keys. "
@@ -34,11 +37,15 @@ def read_architecture(document: dict[str, Any]) -> Architecture:
             )
     return Architecture(
         name=config.family or "model",
-        attention=attention,
+        layers=layers,
         query_heads=config.size(*QUERY_HEADS),
-        state_layers=state_layers,
-        state_bytes=None if layer_bytes is None else layer_bytes * state_layers,
-        kv_dtype=_kv_dtype(config, notes),
+        hidden_size=config.size(*HIDDEN_SIZE),
+        state=state,
+        mtp_layers=min(config.size(*_MTP_LAYERS) or 0, len(layers)),
+        weights=read_weights(config, len(layers)),
+        has_vision="vision_config" in document,
+        # vLLM and SGLang both keep DeepSeek V4's cache in fp8 unless told otherwise.
+        kv_dtype="fp8" if is_v4 else _kv_dtype(config, notes),
         max_context=config.size(*_MAX_CONTEXT),
         notes=tuple(notes),
     )
@@ -54,14 +61,14 @@ def _refuse_other_designs(config: Config) -> None:
     if masked or config.values.get("use_bidirectional_attention") in (True, "all"):
         raise ConfigError("it is an encoder, which keeps no KV cache between steps")
     for key in REFUSED_KEYS:
-        if config.values.get(key):
+        if config.values.get(key) and (config.family, key) != ("deepseek_v4", "compress_ratios"):
             raise ConfigError(f"kvgauge does not model what {key} does to the cache")
 
 
-def _require_plain(config: Config, attention: tuple[AttentionLayer, ...]) -> None:
+def _require_plain(config: Config, attention: AttentionLayer) -> None:
     """An unknown family passes only if it declares a KV cache and has no key that might change it."""
     unknown = f"kvgauge does not know the family {config.family!r}" if config.family else "it gives no model_type"
-    if config.family and isinstance(attention[0], Attention) and not config.size(*KV_HEADS):
+    if config.family and isinstance(attention, Attention) and not config.size(*KV_HEADS):
         raise ConfigError(f"{unknown}, and the config gives no num_key_value_heads")
     for key, value in config.values.items():
         if value and key not in config.read | _HARMLESS and SUSPECT_KEY.search(key):

@@ -1,0 +1,87 @@
+"""`kvgauge plan`: memory and replicas for a model, from its config or from measured traffic."""
+
+import argparse
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from rich.console import Group, RenderableType
+
+from kvgauge import settings
+from kvgauge.assessment import Assessment
+from kvgauge.commands import period
+from kvgauge.commands.plan import flags
+from kvgauge.commands.plan.question import read_question
+from kvgauge.commands.sources import is_url
+from kvgauge.errors import UserError
+from kvgauge.outputs.terminal.text import show
+from kvgauge.planning.reports.growth import describe_growth
+from kvgauge.planning.reports.history import describe_history
+from kvgauge.planning.reports.sizing import describe_sizing
+from kvgauge.planning.sizing import size
+from kvgauge.planning.traffic.growth import Changes, Growth, Scenario, grow
+from kvgauge.planning.traffic.history import History, history
+from kvgauge.planning.traffic.measured import with_measured_load
+from kvgauge.planning.traffic.survey import HOUR, survey
+
+# A peak must last this long to count. Prometheus's samples are further apart than a recording's.
+_STRETCH_SECONDS, _PROMETHEUS_STRETCH_SECONDS = 30, 120
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    flags.add_flags(parser)
+
+
+def run(options: argparse.Namespace) -> None:
+    chosen = settings.load(options)
+    flags.check(options, chosen)
+    about_a_model = flags.asks_about_a_model(options)
+    # A Prometheus in the settings must not turn a question about a model into one about traffic.
+    about_traffic = options.source or options.prometheus_url or (chosen.prometheus_url and not about_a_model)
+    question = read_question(options, chosen) if about_a_model or not about_traffic else None
+    document: dict[str, Any] = {}
+    parts: list[RenderableType] = []
+    if about_traffic:
+        histories, growths = _plan_traffic(options, chosen)
+        document = {"growth": growths} | ({"history": histories} if histories else {})
+        parts += [part for one in histories for part in describe_history(one)]
+        parts += [part for one in growths for part in describe_growth(one)]
+        question = question and with_measured_load(question, growths)
+    if question:
+        sizing = size(question)
+        document |= msgspec.to_builtins(sizing)
+        parts += describe_sizing(sizing)
+    if options.format == "json":
+        print(msgspec.json.format(msgspec.json.encode(document).decode()))
+    else:
+        show(Group(*[line for part in parts for line in ("", part)][1:]))
+
+
+def _plan_traffic(options: argparse.Namespace, chosen: settings.Settings) -> tuple[list[History], list[Growth]]:
+    from_prometheus, target = not options.source, flags.target_load(options)
+    stretch = _PROMETHEUS_STRETCH_SECONDS if from_prometheus else _STRETCH_SECONDS
+    surveys = survey(_assessments(options, chosen), stretch, target)
+    changes = Changes(options.with_slots, options.with_pool, options.with_hit_rate, options.with_replicas)
+    scenario = Scenario(options.traffic or (1 if from_prometheus else 2), options.replicas, target, changes)
+    histories = [
+        history(service, seen)
+        for service, seen in surveys.items()
+        if seen.last_time - seen.first_time >= (0 if from_prometheus else HOUR)
+    ]
+    growths = [grow(service, seen.peak, scenario) for service, seen in surveys.items() if seen.peak]
+    if not histories and not growths:
+        raise UserError("the engine showed too little traffic to plan from: watch it for longer, or while it is busy")
+    return histories, growths
+
+
+def _assessments(options: argparse.Namespace, chosen: settings.Settings) -> Iterable[Assessment]:
+    # The adapters and the HTTP client take longer to load than a plan from a config takes.
+    from kvgauge.fleet.history import from_prometheus, recorded
+    from kvgauge.fleet.watching import watched
+
+    if not options.source:
+        return from_prometheus(chosen, *period.chosen(options), options.sample and (options.sample, HOUR))
+    if is_url(options.source):
+        return watched(options.source, options.duration, chosen)
+    return recorded(Path(options.source), chosen)

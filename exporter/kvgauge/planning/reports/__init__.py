@@ -1,0 +1,1 @@
+"""Plans as people read them: the answers first, then how they came about."""

@@ -1,0 +1,46 @@
+"""What a model needed over days or weeks."""
+
+from collections.abc import Iterator
+
+from rich.console import RenderableType
+
+from kvgauge.diagnosis.words import clock_time, count, duration, number, percent
+from kvgauge.planning.reports import parts
+from kvgauge.planning.traffic.history import History
+
+_BAR_WIDTH = 30
+
+
+def describe_history(history: History) -> Iterator[RenderableType]:
+    yield parts.answers(_answers(history))
+    if len(history.by_hour) > 1:
+        hours = parts.table("Hour (UTC)", "Replicas run", "Needed", "Needed at most")
+        hours.add_column()
+        most = max(hour.most_needed for hour in history.by_hour)
+        for hour in history.by_hour:
+            bar = "#" * round(hour.most_needed * min(_BAR_WIDTH / most, 1))
+            hours.add_row(f"{hour.hour:02}:00", number(hour.running), number(hour.needed), f"{hour.most_needed:,}", bar)
+        yield hours
+
+
+def _answers(history: History) -> Iterator[str]:
+    name, span = parts.service_name(history), duration(history.end_time - history.start_time)
+    if history.peak_time is None:
+        yield f"{name} had no load."
+    else:
+        when = clock_time(history.peak_time, date=True)
+        assumption = parts.assumed_slots(history.assumed_slots)
+        yield f"{name} needed {count(history.peak_replicas, 'replica')} at its peak, on {when}{assumption}."
+    share = f" ({percent(history.spare_replica_hours / history.replica_hours)})" if history.replica_hours else ""
+    yield (
+        f"In {span} it ran {count(history.replica_hours, 'replica-hour')}. At a target load of "
+        f"{history.target_load:.2g}, {number(history.spare_replica_hours)}{share} were spare and "
+        f"{number(history.missing_replica_hours)} were missing."
+    )
+    if history.trend is None:
+        yield "A trend needs two days of load."
+    elif abs(history.trend.change) < 0.005:
+        yield f"Load is level from {history.trend.period} to {history.trend.period}."
+    else:
+        direction = "grows" if history.trend.change > 0 else "falls"
+        yield f"Load {direction} by {percent(abs(history.trend.change))} a {history.trend.period}."

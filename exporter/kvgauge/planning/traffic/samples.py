@@ -1,0 +1,82 @@
+"""From the assessments of many servers to the load of each model, one round of scrapes at a time."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from kvgauge.assessment import Assessment
+from kvgauge.errors import UserError
+from kvgauge.rank import Rank
+from kvgauge.signals.pod import mean, scheduling_ranks
+
+
+class Service(NamedTuple):
+    """Replicas that are scaled together."""
+
+    cluster: str
+    namespace: str
+    model: str
+    role: str
+
+
+class Sample(NamedTuple):
+    t: float
+    time: float | None  # Unix time, where it is known
+    replicas: int
+    # Each replica's load and ranks, without those that are stalled or are working off a stall's backlog.
+    loads: Sequence[float]
+    ranks: Sequence[Rank]
+
+    @property
+    def work(self) -> float:
+        """The sum of the replicas' loads, which is what the autoscaler divides by its target."""
+        return sum(self.loads) / len(self.loads) * self.replicas
+
+    @property
+    def assumed_slots(self) -> float | None:
+        """The limit on running requests, where the load rests on assuming it."""
+        return next((rank.workload.slots for rank in self.ranks if rank.workload.rests_on_assumed_slots), None)
+
+
+_Round = dict[str, tuple[Assessment, list[Rank]]]  # by target
+
+
+def samples(assessments: Iterable[Assessment]) -> Iterator[tuple[Service, Sample]]:
+    """Servers are scraped in turn, so a round ends when one of them comes again."""
+    rounds: dict[Service, _Round] = {}
+    any_up, problem = False, "it was not watched for long enough"
+    for assessment in assessments:
+        any_up, problem = any_up or assessment.up, assessment.problem or problem
+        for service, ranks in _ranks_by_service(assessment).items():
+            if assessment.target in rounds.get(service, ()):
+                yield service, _sample(rounds.pop(service))
+            rounds.setdefault(service, {})[assessment.target] = assessment, ranks
+    if not any_up:
+        raise UserError(f"there is no engine's /metrics to plan from: {problem}")
+    for service, last in rounds.items():
+        yield service, _sample(last)
+
+
+def _ranks_by_service(assessment: Assessment) -> dict[Service, list[Rank]]:
+    cluster, namespace = assessment.labels.get("cluster", ""), assessment.labels.get("namespace", "")
+    services: dict[Service, list[Rank]] = {}
+    for rank in scheduling_ranks([assessment]):
+        if not rank.reading.sleeping:
+            services.setdefault(Service(cluster, namespace, rank.reading.model, rank.reading.role), []).append(rank)
+    return services
+
+
+def _sample(servers: _Round) -> Sample:
+    pods: dict[frozenset[tuple[str, str]], list[Rank]] = {}  # engines with the same labels are one replica
+    for assessment, ranks in servers.values():
+        pods.setdefault(frozenset(assessment.labels.items()), []).extend(ranks)
+    measured = [ranks for ranks in pods.values() if all(map(_shows_demand, ranks))]
+    loads = [mean(ranks, lambda rank: rank.saturation.ratio) or 0 for ranks in measured]
+    last = max((assessment for assessment, _ in servers.values()), key=lambda assessment: assessment.t)
+    return Sample(last.t, last.time, len(pods), loads, [rank for ranks in measured for rank in ranks])
+
+
+def _shows_demand(rank: Rank) -> bool:
+    """Until arrivals are known, any load but 0 is a guess from the gauges."""
+    saturation = rank.saturation
+    known = saturation.ratio == 0 or (saturation.ratio is not None and rank.workload.arrivals_per_second is not None)
+    return known and not saturation.stalled and saturation.cause != "stall"

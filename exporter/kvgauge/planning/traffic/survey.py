@@ -1,0 +1,91 @@
+"""One pass over the samples, however many: each model's busiest stretch, and its load hour by hour."""
+
+from collections import Counter, deque
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from kvgauge.assessment import Assessment
+from kvgauge.model.replicas import replicas_needed
+from kvgauge.planning.traffic.samples import Sample, Service, samples
+from kvgauge.rank import Cause
+
+HOUR = 3600
+_LONGEST_GAP = 150  # seconds; Prometheus scrapes at least every two minutes
+_MOST_SAMPLES = 3000  # in a stretch; more than the fastest polling gives
+
+
+class Peak(NamedTuple):
+    start: Sample
+    end: Sample
+    typical: Sample  # the one with the median load, so that a spike does not count
+    cause: Cause | None  # what mostly saturated the replicas, if anything did
+
+
+@dataclass(slots=True)
+class Hour:
+    """Sums over the samples of one hour."""
+
+    samples: int = 0
+    work: float = 0
+    running: int = 0
+    needed: int = 0
+    spare: int = 0
+    most_needed: int = 0
+
+
+@dataclass
+class Survey:
+    """Of one model. It keeps one stretch of samples, and a few numbers for each hour."""
+
+    stretch_seconds: float
+    target_load: float
+    peak: Peak | None = None
+    hours: dict[int, Hour] = field(default_factory=dict)  # by Unix time over HOUR
+    first_time: float = float("inf")
+    last_time: float = 0
+    _stretch: deque[Sample] = field(default_factory=lambda: deque(maxlen=_MOST_SAMPLES))
+    _peak_score: tuple[float, float] = (0, 0)
+
+    def add(self, sample: Sample) -> None:
+        stretch = self._stretch
+        # Recordings that are joined end to end start their clocks again.
+        if not sample.loads or (stretch and not 0 <= sample.t - stretch[-1].t <= _LONGEST_GAP):
+            stretch.clear()
+        if not sample.loads:
+            return
+        stretch.append(sample)
+        while len(stretch) > 1 and sample.t - stretch[1].t >= self.stretch_seconds:
+            stretch.popleft()
+        typical = sorted(stretch, key=lambda one: one.work)[(len(stretch) - 1) // 2]
+        # A stretch of the full length beats any shorter one.
+        score = min(sample.t - stretch[0].t, self.stretch_seconds), typical.work
+        if typical.work > 0 and score > self._peak_score:
+            self._peak_score, self.peak = score, Peak(stretch[0], sample, typical, self._usual_cause())
+        if sample.time is not None:
+            self._add_to_hour(sample.time, sample, typical, is_whole=score[0] == self.stretch_seconds)
+
+    def _usual_cause(self) -> Cause | None:
+        causes = Counter(rank.saturation.cause for sample in self._stretch for rank in sample.ranks)
+        return next((cause for cause, _ in causes.most_common() if cause), None)
+
+    def _add_to_hour(self, time: float, sample: Sample, typical: Sample, *, is_whole: bool) -> None:
+        self.first_time, self.last_time = min(self.first_time, time), max(self.last_time, time)
+        needed = max(replicas_needed(typical.work, self.target_load), 1)
+        hour = self.hours.setdefault(int(time // HOUR), Hour())
+        hour.samples += 1
+        hour.work += sample.work
+        hour.running += sample.replicas
+        hour.needed += needed
+        hour.spare += max(sample.replicas - needed, 0)
+        if is_whole:
+            hour.most_needed = max(hour.most_needed, needed)
+
+
+def survey(assessments: Iterable[Assessment], stretch_seconds: float, target_load: float) -> dict[Service, Survey]:
+    surveys: dict[Service, Survey] = {}
+    for service, sample in samples(assessments):
+        if service not in surveys:
+            surveys[service] = Survey(stretch_seconds, target_load)
+        surveys[service].add(sample)
+    return dict(sorted(surveys.items()))

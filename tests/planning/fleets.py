@@ -1,0 +1,31 @@
+"""Assessments made by hand."""
+
+from kvgauge.assessment import Assessment
+from kvgauge.rank import Rank, Saturation, Workload
+from kvgauge.reading import Reading
+
+
+def rank(load, cause=None, workload=(), **reading):
+    """With a capacity of 10 requests a second."""
+    arrivals = None if load is None else 10 * load
+    return Rank(
+        reading=Reading(**reading),
+        workload=Workload(
+            **{"arrivals_per_second": arrivals, "capacity_per_second": 10, "limit": "kv", **dict(workload)}
+        ),
+        saturation=Saturation(ratio=load, cause=cause),
+    )
+
+
+def engine(*ranks_by_second):
+    return [Assessment(target="", t=t, engine="vllm", ranks=ranks) for t, ranks in enumerate(ranks_by_second)]
+
+
+def fleet(loads_at, seconds, every=60, namespace="prod", start=0):
+    """`loads_at(t)` gives the ranks of the pods that run at that time. They are scraped one after the other."""
+    for t in range(start, start + seconds, every):
+        for pod, one in enumerate(loads_at(t)):
+            labels = {"namespace": namespace, "pod": str(pod)}
+            yield Assessment(
+                target=f"{namespace}/{pod}", labels=labels, t=t + pod, time=t + pod, engine="vllm", ranks=[one]
+            )

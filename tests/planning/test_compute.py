@@ -1,0 +1,88 @@
+"""Replicas for a request rate, from a GPU's data sheet."""
+
+import json
+from statistics import fmean
+
+import pytest
+
+from benchmarks import gpu_prediction
+from kvgauge.model.replicas import replicas_needed
+from tests.support.places import DATA, shared
+
+POOLS = DATA / "pools"
+LLAMA = ("--model", POOLS / "llama-3.1-8b.json", "--weights", "16GB")
+LONG_PROMPTS = ("--context", "8k", "--output-tokens", 100, "--rate", "20/s")
+CHAT = ("--context", "1k", "--output-tokens", 400, "--rate", "50/s")
+
+
+@pytest.fixture
+def capacity(answer):
+    return lambda *flags: answer(*flags)["compute"]["capacity_per_second"]
+
+
+def test_160000_prompt_tokens_a_second_need_several_gpus(answer):
+    result = answer(*LLAMA, "--gpu", "h100", *LONG_PROMPTS, "--latency", "2s")
+    at_the_full_speed_of_the_data_sheet = 2 * 8e9 * 160_000 / 989e12
+    assert result["replicas_by_memory"] == 1
+    assert 2 * at_the_full_speed_of_the_data_sheet < result["gpus"] < 4 * at_the_full_speed_of_the_data_sheet
+    assert result["replicas"] == replicas_needed(20 / result["compute"]["capacity_per_second"])
+
+
+@pytest.mark.parametrize(
+    ("flags", "reason"),
+    [
+        ((*LLAMA, "--gpu", "80GiB"), "no GPU is named"),
+        (("--model", POOLS / "qwen3-30b-a3b.json", "--weights", "61GB", "--gpu", "h200"), "experts"),
+        (("--layers", 32, "--kv-heads", 8, "--head-dim", 128, "--weights", "16GB", "--gpu", "h100"), "hidden size"),
+    ],
+)
+def test_without_compute_the_first_line_says_that_the_answer_is_a_floor(plan, flags, reason):
+    first, second, *_ = plan(*flags, *LONG_PROMPTS, "--latency", "2s")[1].splitlines()
+    assert "only a floor" in first
+    assert reason in second
+    assert "--rate needs --latency here" in plan(*flags, *LONG_PROMPTS)[2]
+
+
+def test_an_objective_buys_replicas_unless_it_is_out_of_reach(answer):
+    free, kept, hopeless = (
+        answer(*LLAMA, "--gpu", "h100", *CHAT, *slo)["compute"]
+        for slo in ((), ("--slo-itl", "10ms"), ("--slo-itl", "2ms"))
+    )
+    assert kept["token_gap_seconds"] < 0.010 < free["token_gap_seconds"]
+    assert (kept["limit"], kept["replicas"] > free["replicas"]) == ("decode", True)
+    assert (hopeless["objectives_out_of_reach"], hopeless["replicas"]) == (["itl"], free["replicas"])
+
+
+def test_a_shared_prefix_is_not_computed_again(capacity):
+    plain = (*LLAMA, "--gpu", "h100", *LONG_PROMPTS)
+    assert capacity(*plain, "--shared-prefix", "6k") > 2 * capacity(*plain)
+
+
+def test_the_slot_limit_counts(answer):
+    result = answer(*LLAMA, "--gpu", "h100", *CHAT, "--max-concurrency", 1)["compute"]
+    assert result["limit"] == "slots"
+    assert result["capacity_per_second"] < 1 / (400 * 16e9 / 3350e9)  # each token reads all the weights
+
+
+def test_fp8_doubles_prefill_only_on_a_gpu_that_has_it(capacity, config_file):
+    fp8 = config_file(json.loads(LLAMA[1].read_text()) | {"quantization_config": {"quant_method": "fp8"}})
+    prompts = ("--context", 256, "--rate", 10, "--gpu")
+    for gpu, gain in (("h100", 2), ("a100-80gb", 1)):
+        ratio = capacity("--model", fp8, "--weights", "8GB", *prompts, gpu) / capacity(*LLAMA, *prompts, gpu)
+        assert ratio == pytest.approx(gain, rel=0.02)
+
+
+def test_a_small_batch_of_a_mixture_of_experts_keeps_an_objective_that_a_full_one_misses(answer, config_file):
+    experts = {"num_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": 768}
+    config = config_file(json.loads((POOLS / "qwen3-30b-a3b.json").read_text()) | experts)
+    result = answer("--model", config, "--weights", "61GB", "--gpu", "h200", *CHAT, "--slo-itl", "10ms")["compute"]
+    assert 61e9 / 4800e9 > 0.010 > result["token_gap_seconds"]
+    assert not result["objectives_out_of_reach"]
+
+
+def test_against_real_gpus_it_is_as_far_off_as_the_manual_says():
+    errors = {run.name: run.error for run in gpu_prediction.runs(shared("gpu"))}
+    assert len(errors) == 10
+    assert all(abs(error) < 0.25 for name, error in errors.items() if name.startswith("overload"))
+    assert max(errors.values()) < 1.1
+    assert fmean(map(abs, errors.values())) < 0.65
