@@ -124,7 +124,7 @@ def test_the_sidecar_loads_no_view_for_people_until_one_is_asked_for():
     probe = "import sys, kvgauge.sidecar; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", probe], text=True).split()
     assert "kvgauge.outputs.routes" in modules
-    assert not {"jinja2", "rich", "kvgauge.outputs.status.page"} & set(modules)
+    assert not {"jinja2", "kvgauge.outputs.status.page", "kvgauge.outputs.terminal"} & set(modules)
 
 
 def test_replay_tells_when_how_long_and_why():

@@ -20,7 +20,7 @@ def test_commands_run_as_written(command):
 
 
 def test_the_states_are_those_that_a_finding_can_have():
-    source = "".join(path.read_text() for path in (ROOT / "exporter" / "kvgauge" / "diagnosis").glob("*.py"))
+    source = (ROOT / "exporter" / "kvgauge" / "diagnosis" / "cache.py").read_text()
     tables = re.findall(r"^\| state \|.*?\n\n", PAGE, re.MULTILINE | re.DOTALL)
     first_cells = re.findall(r"^\| (`.*?`) \|", "".join(tables), re.MULTILINE)
-    assert set(re.findall(r"\w+", " ".join(first_cells))) == {*SEVERITIES, *re.findall(r'Finding\(\s*"(\w+)"', source)}
+    assert set(re.findall(r"\w+", " ".join(first_cells))) == {*SEVERITIES, *re.findall(r'\(\s*"(\w+)", [\w"]', source)}

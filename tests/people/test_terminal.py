@@ -50,7 +50,7 @@ def test_watch_follows_an_engine_down_and_is_not_steered_by_it(terminal):
         terminal.run("inspect", engine.url, "--watch", "--interval", "0.1")
         assert r"\x1b]0;hacked" in terminal.showing("Keeping up")
         assert "hacked" not in terminal.tmux("display", "-p", "#{pane_title}")
-    assert "Headroom" not in terminal.showing("No reading")
+    assert "Headroom" not in terminal.showing("Down since")
 
 
 def test_replay_shows_progress_and_then_clears_it(terminal, tmp_path):

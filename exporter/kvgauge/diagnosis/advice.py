@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from kvgauge.diagnosis.cache import more_cache_cannot_help
 from kvgauge.diagnosis.findings import Finding, Remedy
 from kvgauge.diagnosis.states import demand
 from kvgauge.diagnosis.words import count, duration, joined, number, percent, times
@@ -11,7 +12,6 @@ from kvgauge.model.engine import EngineModel
 from kvgauge.model.replicas import replicas_needed
 from kvgauge.rank import Cause, Rank
 
-_WORTHWHILE_HITS = 0.05  # a larger cache that adds less to the hit rate is no help
 _ROOM_FOR_MORE = 1.5  # a pool that holds fewer times the slots would be the next limit at once
 
 
@@ -96,7 +96,7 @@ def _without_forecast(
     if cause == "prefill" and cache.state == "off":
         how = flags.prefix_caching or (flags.no_prefix_caching and f"remove {flags.no_prefix_caching}")
         return f"Switch prefix caching on{_in_brackets(how)}, if prompts share prefixes."
-    if cause == "prefill" and cache.state == "evicted" and not rank.cache.potential_hit_ratios:
+    if cause == "prefill" and cache.state == "evicted" and not (workload.model and rank.cache.potential_hit_ratios):
         ways = _pool_flags(flags, doubles=True, as_cache=True)
         return f"Enlarge the KV pool{ways}, or route by prefix: evicted prefixes are being computed again."
     if tried_batch:
@@ -111,19 +111,22 @@ def _without_forecast(
 
 
 def _what_else(rank: Rank, cause: Cause | None, flags: Flags) -> str | None:
-    """Why only replicas are advised. "Will not help" takes the evidence of KV events."""
+    """Why only replicas are advised. "Will not help" is said only on evidence."""
     if cause == "slots":
         return f"A higher {flags.slots or 'limit on running requests'} would not be enough: compute is the next limit."
     if cause == "kv":
         return "A larger KV pool would not be enough: compute is the next limit."
     if cause != "prefill":
         return None
-    hits, potential = rank.cache.hit_ratio, rank.cache.potential_hit_ratios
-    if potential and hits is not None:
-        if (best := max(potential.values())) - hits < _WORTHWHILE_HITS:
-            return "More KV memory will not help: the engine's KV events show that evicted prefixes do not return."
-        return f"A larger cache would raise the hit rate from {percent(hits)} to at most {percent(best)}."
-    events = f" KV events would tell: see {flags.kv_events.split()[0]} and --kv-events." if flags.kv_events else ""
+    cache = rank.cache
+    if more_cache_cannot_help(rank):
+        if cache.has_evicted:
+            return "More KV memory will not help: next to nothing that is evicted is asked for again."
+        return "More KV memory would not have helped so far: no prefix has been evicted."
+    if cache.potential_quality == "exact" and cache.potential_hit_ratios and cache.hit_ratio is not None:
+        hits, best = percent(cache.hit_ratio), percent(max(cache.potential_hit_ratios.values()))
+        return f"A larger cache would help, but not enough: hit rate from {hits} to at most {best}."
+    events = " With --kv-events, kvgauge can tell." if flags.kv_events and not cache.potential_hit_ratios else ""
     return f"A larger KV pool may be the cure, if prompts repeat but are evicted before they return.{events}"
 
 

@@ -61,8 +61,8 @@ def _model(rank: Rank) -> tuple[str, str]:
 
 
 def _rank(assessment: Assessment, rank: Rank, cached: Rank, *, alone: bool) -> RankDiagnosis:
-    cache = cache_finding(cached)
-    load = load_finding(rank, cache, assessment.flags)
+    cache = cache_finding(cached, assessment.flags)
+    load = load_finding(replace(rank, cache=cached.cache), cache, assessment.flags)
     warnings = [warning_finding(state, rank) for state in warning_states(rank)]
     headline = replace(max([load, *warnings], key=lambda one: URGENCY[one.state]), evidence=load.evidence)
     return RankDiagnosis(

@@ -155,7 +155,7 @@ class Chronicle:
             self._load_known |= rank.saturation.saturated is not None
             if rank.reading.raw_usage is not None:
                 self._usage = max(self._usage or 0, rank.reading.raw_usage)
-            finding = cache_finding(cached)
+            finding = cache_finding(cached, assessment.flags)
             held = self._cache.get(finding.state, (0, finding))[0]
             self._cache[finding.state] = held + (finding.state != "unknown"), finding
 
