@@ -5,7 +5,7 @@ import json
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from kvgauge.outputs.exposition import Exposition
+from kvgauge.outputs.exposition import metrics_page
 from kvgauge.pipeline import Monitor
 from kvgauge.scrape import Scrape
 from kvgauge.settings import Settings
@@ -49,7 +49,7 @@ def assess(*pages, interval=10, facts=None, **settings):
 
 
 def export(*pages, **options):
-    return Exported(Exposition().page([assess(*pages, **options)]))
+    return Exported(metrics_page([assess(*pages, **options)]).decode())
 
 
 def case(name):
