@@ -12,7 +12,7 @@ from kvgauge.reuse.counts import EventCounts, bucket
 from kvgauge.reuse.stack import Stack
 
 # Evictions are remembered for at least this many pools: twice the largest size that is exported.
-_POOLS_REMEMBERED = 16
+POOLS_REMEMBERED = 16
 _GROUP = 8  # blocks pushed at once; a depth is wrong by less than this many
 _SPARSEST_SAMPLE = 2**20
 
@@ -59,7 +59,8 @@ class Ledger:
             self._stored += len(hashes) * change.block_size
             for depth, length in self._stack.take(sample):
                 if depth is not None:
-                    self._count_returned(depth, length, one_in * change.block_size)
+                    # The evictions that made room for these very blocks came after the lookup that missed them.
+                    self._count_returned(depth - len(sample), length, one_in * change.block_size)
         else:
             self._evicted += len(hashes) * self._block_size
             self._remember(sample)
@@ -71,7 +72,7 @@ class Ledger:
     def _count_returned(self, depth: int, length: int, tokens_each: int) -> None:
         for start in range(0, length, _GROUP):
             blocks = min(_GROUP, length - start)
-            middle = (depth + start + (blocks + 1) / 2) * self._one_in * self._block_size
+            middle = max(depth + start + (blocks + 1) / 2, 1) * self._one_in * self._block_size
             self._returned[bucket(middle)] += blocks * tokens_each
 
     def _remember(self, sample: list[int]) -> None:
@@ -80,7 +81,7 @@ class Ledger:
             self._stack.push(sample[start : start + _GROUP])
         while len(self._stack) > self.most_hashes:
             remembered = len(self._stack) * self._one_in * self._block_size
-            if remembered < _POOLS_REMEMBERED * (self.pool_tokens or 0) and self._one_in < _SPARSEST_SAMPLE:
+            if remembered < POOLS_REMEMBERED * (self.pool_tokens or 0) and self._one_in < _SPARSEST_SAMPLE:
                 self._one_in *= 2
                 self._stack.take([one for one in self._stack if one % self._one_in])
             else:

@@ -1,0 +1,1 @@
+"""Measures the prefix cache's signals: `python -m benchmarks.reuse.accuracy`, `.events` and `.logs`."""

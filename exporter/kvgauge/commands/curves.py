@@ -1,0 +1,63 @@
+"""The hit rate against cache size from a file, for `reuse` and `plan`."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from kvgauge.errors import UserError
+from kvgauge.fleet.progress import progress_bar
+from kvgauge.reuse.prompts import Tokenizer
+from kvgauge.reuse.study import Study
+from kvgauge.sources.request_log import RequestLog
+
+
+class HitRatios(NamedTuple):
+    hit_ratio: Callable[[float], float]  # by the tokens that one rank's cache holds in all
+    ceiling: float
+    estimated: bool  # text was counted without the model's tokenizer, or events were missing
+    known_up_to: float  # tokens; for a larger cache, the hit rate is a lower bound
+    pool_tokens: float | None = None  # of a recording
+
+
+def read_curve(path: Path, model: str | None = None) -> HitRatios:
+    """From a request log, or from a recording with KV events."""
+    if not is_recording(path):
+        with request_log(path) as log:
+            study = Study(log, tokenizer_of(model), seek_breakers=False)
+        return HitRatios(study.curve.hit_ratio, study.curve.ceiling, study.estimated, study.known_up_to)
+
+    from kvgauge.fleet.history import recorded
+    from kvgauge.reuse.ledger import POOLS_REMEMBERED
+    from kvgauge.reuse.recorded import recorded_curve
+    from kvgauge.settings import Settings
+
+    curve = recorded_curve(recorded(path, Settings()), Settings().window)
+    if curve is None:
+        raise UserError(f"{path} has no KV events; record with --kv-events, or give a request log")
+    pool = curve.pool_tokens
+    return HitRatios(curve.hit_ratio, curve.ceiling, curve.estimated, POOLS_REMEMBERED * pool, pool)
+
+
+def is_recording(path: Path) -> bool:
+    from kvgauge.sources.recording import read_recording
+
+    try:
+        body = next(read_recording(path)).body if path.is_file() else "{"
+    except UserError:
+        return False
+    return not (body or "").startswith("{")  # a gateway's log can have a time, a status and a body too
+
+
+def tokenizer_of(model: str | None) -> Tokenizer:
+    if model is None:
+        return Tokenizer()
+    from kvgauge.sources.tokenizer import ModelTokenizer
+
+    return ModelTokenizer(model)
+
+
+@contextmanager
+def request_log(path: Path, body_key: str | None = None) -> Iterator[RequestLog]:
+    with progress_bar("Reading the log", path.stat().st_size if path.is_file() else None) as advance:
+        yield RequestLog(path, body_key, advance)
