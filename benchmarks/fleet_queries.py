@@ -20,9 +20,10 @@ from statistics import median
 import promql_parser
 from aiohttp import web
 
+from tests.rules.replayed import replay
 from tests.support.pages import recordings
 from tests.support.places import ROOT, free_port
-from tests.support.prometheus import RULE_FILES, backfill, replay, rules, running, series
+from tests.support.prometheus import RULE_FILES, STEP, backfill, rules, running, series
 
 DASHBOARD = ROOT / "grafana" / "dashboards" / "fleet.json"
 TARGET_SECONDS = 1
@@ -42,7 +43,8 @@ def serve_pods(models):
     async def page(request):
         number = int(request.match_info["number"])
         pages = loops[number % len(loops)]
-        body = pages[(int(time.time()) + number) % len(pages)].replace(b"MODEL", b"model-%d" % (number % models))
+        now = pages[(int(time.time()) // STEP + number) % len(pages)]
+        body = now.replace(b"MODEL", b"model-%d" % (number % models))
         return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4"})
 
     app, port = web.Application(), free_port()

@@ -27,7 +27,7 @@ groups:
             $labels.namespace $labels.job $labels.pod $labels.instance $labels.host $labels.model -}}
             {{ or $labels.host $labels.pod $labels.instance }} ({{ or $labels.model "unnamed model" }}) reports requests but produces no
             tokens. Its health check may still pass, so requests keep going to it.
-            {{- range query (printf `sum({__name__=~"kvgauge_requests_(running|waiting|blocked)",%s}) > 0` $replica) }}
+            {{- range query (printf "sum(kvgauge_requests_running{%s} + kvgauge_requests_waiting) > 0" $replica) }}
             It holds {{ .Value }} requests.{{ end }}
             First: send it one short request. If no token comes back, save its log and restart it.
           dashboard_url: &replica_dashboard >-
@@ -61,7 +61,7 @@ groups:
             A new request waits {{ humanizeDuration .Value }}.{{ end }}
             Bottleneck: {{ $cause }}.
             {{ if eq $cause "stall" -}}
-            First: read its log to learn why it stalled. It is serving again, and is working off the backlog.
+            It is serving again, and is working off the backlog. First: read its log to learn why it stalled.
             {{- else -}}
             First: compare it with the model's other replicas. If they have room, check the routing; if not, add one.
             {{- end }}
@@ -98,7 +98,7 @@ groups:
             {{- range query (printf "round(max_over_time(model:kvgauge_queue_delay_seconds:max{%s}[1m])) > 0" $model) }}
             A new request waits up to {{ humanizeDuration .Value }}.{{ end }}
             {{- range query (printf "model:kvgauge_requests_held_for_decode:sum{%s} > 0" $model) }}
-            Prefill workers hold {{ .Value }} more requests for it.{{ end }}
+            Prefill workers hold {{ .Value }} requests for it.{{ end }}
             {{- range query (printf "model:kvgauge_requests_rejected:rate2m{%s} >= 0.05" $model) }}
             It refuses {{ printf "%.1f" .Value }} requests a second.{{ end }}
             {{- range query (printf "model:kvgauge_requests_abandoned:sum{%s} >= 0.05" $model) }}
@@ -141,8 +141,9 @@ groups:
             $labels.cluster $labels.namespace $labels.job $labels.model $labels.role -}}
             No replica of {{ or $labels.model "an unnamed model" }} ({{ $labels.role }}) has answered for longer than a
             pod needs to start.
-            {{ with query (printf "pod:kvgauge_started:bool == 0 and on (cluster, namespace, workload) workload:kvgauge_model:info{%s}"
-            $model) }}{{ $pod := . | sortByLabel "pod" | first | label "pod" -}}
+            {{ $workload := printf "workload:kvgauge_model:info{%s}" $model -}}
+            {{ with query (print "pod:kvgauge_started:bool == 0 and on (cluster, namespace, workload) " $workload) -}}
+            {{ $pod := . | sortByLabel "pod" | first | label "pod" -}}
             The new pod {{ $pod }} has not started, so a rollout may have failed.
             First: run "kubectl{{ with $labels.namespace }} -n {{ . }}{{ end }} describe pod {{ $pod }}" and read its log.
             If it is not still loading, roll back.
@@ -379,6 +380,7 @@ groups:
       - alert: KVGaugeEngineDown
         expr: |
           kvgauge_engine_up == 0 and kvgauge_last_success_timestamp_seconds
+          unless ignoring (reason) kvgauge_engine_outage{reason!="down"}
           unless on (cluster, namespace, pod) kube_pod_deletion_timestamp
         # SETTING: without kube-state-metrics, make this longer than your pods take to shut down.
         for: &shutdownTime "2m"
@@ -395,7 +397,9 @@ groups:
             {{ range query `setting:kvgauge_links:info{runbooks!=""}` }}{{ .Labels.runbooks }}#kvgaugeenginedown{{ end }}
 
       - alert: KVGaugeEngineFlapping
-        expr: resets(kvgauge_engine_up[30m]) >= 3 and kvgauge_engine_up
+        expr: |
+          resets(kvgauge_engine_up[30m]) >= 3 and kvgauge_engine_up
+          unless ignoring (reason) last_over_time(kvgauge_engine_outage{reason!="down"}[30m])
         labels:
           severity: warning
         annotations:
@@ -407,8 +411,29 @@ groups:
           runbook_url: >-
             {{ range query `setting:kvgauge_links:info{runbooks!=""}` }}{{ .Labels.runbooks }}#kvgaugeengineflapping{{ end }}
 
+      - alert: KVGaugeEngineUnreadable
+        expr: kvgauge_engine_outage{reason!="down"} == 1
+        for: 10m
+        keep_firing_for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: An engine is running, but kvgauge cannot measure it.
+          description: >-
+            The load of {{ or $labels.host $labels.pod $labels.instance }} ({{ $labels.target }}) is unknown.
+            {{ if eq $labels.reason "balanced" -}}
+            Several engines answer in turn at this address. First: give kvgauge each engine's own address.
+            {{- else -}}
+            The engine is at work, and answers too slowly on /metrics. First: treat it as overloaded, and add a replica.
+            {{- end }}
+          dashboard_url: *replica_dashboard
+          runbook_url: >-
+            {{ range query `setting:kvgauge_links:info{runbooks!=""}` }}{{ .Labels.runbooks }}#kvgaugeengineunreadable{{ end }}
+
       - alert: KVGaugeEngineNeverSeen
-        expr: kvgauge_engine_up == 0 unless kvgauge_last_success_timestamp_seconds
+        expr: |
+          kvgauge_engine_up == 0 unless kvgauge_last_success_timestamp_seconds
+          unless ignoring (reason) kvgauge_engine_outage{reason!="down"}
         # SETTING: longer than your largest model takes to download and load.
         for: &loadingTime "1h"
         labels:

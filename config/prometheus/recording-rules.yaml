@@ -145,12 +145,13 @@ groups:
       - record: pod:kvgauge_scraped:bool
         expr: up{job=~".*kvgauge.*"}
       # kvgauge names no model while an engine is down, so this rule reads its own past to remember which it was.
+      # An engine that is too busy to answer on /metrics, or is behind a load balancer, cannot be read but still serves.
       - record: pod:kvgauge_serving:bool
         expr: |
           group without (target, rank) (kvgauge_saturated or kvgauge_engine_sleeping)
-          or (
-            last_over_time(pod:kvgauge_serving:bool[5m]) * 0
-            and ignoring (model, role) (max without (target) (kvgauge_engine_up) == 0)
+          or last_over_time(pod:kvgauge_serving:bool[5m]) * 0 + ignoring (model, role) group_left () (
+            group without (target, reason) (kvgauge_engine_outage{reason!="down"})
+            or max without (target) (kvgauge_engine_up) == 0
           )
 
       # A pod that never starts never names its model. Its name ties it to the pods that it replaces: the label
@@ -161,7 +162,7 @@ groups:
           label_replace(
             group by (cluster, namespace, job, pod, model, role) (pod:kvgauge_serving:bool{pod!=""})
             or on (cluster, namespace, pod) 0 * group by (cluster, namespace, pod) (
-              kvgauge_engine_up{pod!=""} == 0
+              kvgauge_engine_up{pod!=""} == 0 unless ignoring (reason) kvgauge_engine_outage{reason!="down"}
               or max_over_time(pod:kvgauge_scraped:bool{pod!=""}[65m]) == 0 and pod:kvgauge_scraped:bool
               or kube_pod_status_phase{phase="Pending"} == 1
             )
@@ -385,14 +386,18 @@ groups:
         expr: max by (cluster, namespace, job, model, role, slo) (kvgauge_slo_objective_seconds)
       - record: model:kvgauge_slo_events:rate2m
         expr: sum by (cluster, namespace, job, model, role, slo) (rate(kvgauge_slo_events_total[2m]))
+      # Events in the bucket that holds the objective are neither good nor bad, so attainment lies between these two.
       - record: model:kvgauge_slo_attainment:ratio_rate2m
         expr: |
           sum by (cluster, namespace, job, model, role, slo) (rate(kvgauge_slo_good_events_total[2m]))
           / (model:kvgauge_slo_events:rate2m > 0)
+      - record: model:kvgauge_slo_attainment_at_most:ratio_rate2m
+        expr: |
+          1 - sum by (cluster, namespace, job, model, role, slo) (rate(kvgauge_slo_bad_events_total[2m]))
+          / (model:kvgauge_slo_events:rate2m > 0)
 
-      # Only what surely missed the objective spends the error budget:
-      # - ttft: a request slower than the bucket bound. If that bound is below the objective, the request may still have
-      #   been in time, so it counts only on a saturated replica.
+      # Only what surely missed the objective spends the error budget, so coarse buckets cannot cause a page:
+      # - ttft: the requests in buckets that lie wholly above the objective.
       # - itl: the objective is for the mean, and many single gaps can exceed a good mean. So every token counts while
       #   its rank's mean is too high, and none otherwise. The mean is exact whatever the buckets.
       # An objective that is out of reach has its own alert, and spends nothing.
@@ -400,14 +405,11 @@ groups:
         expr: |
           sum by (cluster, namespace, job, model, role, slo) (
             (
-              rate(kvgauge_slo_events_total{slo="ttft"}[2m]) - rate(kvgauge_slo_good_events_total[2m]) > 0
-              and (
-                kvgauge_slo_bucket_seconds >= kvgauge_slo_objective_seconds
-                or kvgauge_slo_bucket_seconds and ignoring (rank, slo) kvgauge_saturated == 1
-              )
+              rate(kvgauge_slo_bad_events_total{slo="ttft"}[2m])
               or rate(kvgauge_slo_events_total{slo="itl"}[2m])
-              and kvgauge_slo_objective_seconds{slo="itl"} < ignoring (slo) (
+              and ignoring (slo) (
                 rate(kvgauge_inter_token_latency_seconds_sum[2m]) / rate(kvgauge_inter_token_latency_seconds_count[2m])
+                > ignoring (slo) kvgauge_slo_objective_seconds{slo="itl"}
               )
             )
             unless ignoring (rank) kvgauge_slo_out_of_reach == 1

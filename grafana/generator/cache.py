@@ -3,7 +3,8 @@
 from grafana_foundation_sdk.models.common import VisibilityMode
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
-from grafana.generator.panels import Column, Line, graph, listing, page, with_colours, with_zones
+from grafana.generator.page import page
+from grafana.generator.panels import Column, Line, graph, listing, with_colours, with_zones
 from grafana.generator.scales import BYTES, NEUTRAL, RATE, REQUESTS, SECONDS, SHARE, TEAL, TOKENS, Scale
 from grafana.generator.selection import MODEL_LABELS, MODEL_NAME, MODELS, PODS, link, of_models, with_replica_name
 

@@ -3,7 +3,8 @@
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from grafana.generator import latency
-from grafana.generator.panels import Column, Line, graph, listing, number, page, timeline
+from grafana.generator.page import page
+from grafana.generator.panels import Column, Line, graph, listing, number, timeline
 from grafana.generator.scales import COUNT, GREY, LOAD, REQUESTS, SECONDS, SHARE, faults
 from grafana.generator.selection import (
     MODEL_LABELS,
@@ -82,8 +83,8 @@ def _counts() -> list:
         ),
         number(
             "Sidecars silent",
-            "kvgauge processes, of any model, that Prometheus cannot scrape or that cannot query their Prometheus. "
-            "Their replicas are missing from every other panel.",
+            "The kvgauge processes, of any model, that Prometheus cannot scrape or that cannot query their "
+            "Prometheus. Their replicas are missing from every other panel.",
             faults("orange"),
             f"sum(1 - (kvgauge_prometheus_up{{{NAMESPACES}}} or pod:kvgauge_scraped:bool{{{NAMESPACES}}}))",
         ),
@@ -138,7 +139,7 @@ def _signals() -> list:
         ),
         graph(
             "Prefix hit rate",
-            "Share of prompt tokens served from a cache. Compare it with the same model earlier. A gap means no traffic.",
+            "Share of prompt tokens served from a cache. Compare it with earlier hours. A gap means no traffic.",
             SHARE,
             Line(MODEL_NAME, of_models("prefix_hit:ratio_rate2m")),
         ),

@@ -47,8 +47,9 @@ def _budget() -> list:
     return [
         graph(
             "SLO attainment",
-            "Share of first tokens (ttft) or gaps between tokens (itl) within the bucket bound that the table below "
-            "gives. TTFT aims at 90%. The ITL objective is for the mean, so some gaps above it are normal.",
+            "Share of first tokens (ttft) or gaps between tokens (itl) that were surely within the objective. With "
+            "coarse buckets the true share is higher. TTFT aims at 90%. The ITL objective is for the mean, so "
+            "some slower gaps are normal.",
             SHARE,
             Line(SLO_NAME, ATTAINMENT),
         ),
@@ -67,8 +68,8 @@ def _objectives():
     state = f"2 * (kvgauge_slo_out_of_reach{{{MODELS}}} == 1) or {of_models('slo_burn:ratio_rate5m')} > bool 1"
     return listing(
         "SLOs",
-        "Attainment is counted at a bound of the engine's histogram, so it is exact only where that equals the "
-        "objective. Out of reach means that even a request that runs alone misses the objective.",
+        "The engine's histogram buckets only show that attainment lies between two figures. They are equal where the "
+        "objective is a bucket bound. Out of reach means that even a request that runs alone misses the objective.",
         f"{MODEL_LABELS}, slo",
         objective,
         Column("model", width=240),
@@ -78,8 +79,8 @@ def _objectives():
         Column("slo"),
         Column("State", SLO_STATE, state),
         Column("Objective", SECONDS, objective),
-        Column("Counted at", SECONDS, f"kvgauge_slo_bucket_seconds{{{MODELS}}}"),
-        Column("Attainment", SHARE, ATTAINMENT),
+        Column("Met by at least", SHARE, ATTAINMENT),
+        Column("At most", SHARE, of_models("slo_attainment_at_most:ratio_rate2m")),
         Column("Burn, 1 h", BURN, of_models("slo_burn:ratio_rate1h")),
         Column("Burn, 6 h", BURN, of_models("slo_burn:ratio_rate6h")),
         worst_first="State",

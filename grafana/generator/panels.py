@@ -1,4 +1,4 @@
-"""The kinds of panel, and the page that holds them."""
+"""The kinds of panel."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ from grafana_foundation_sdk.models import dashboard as model
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
 from grafana.generator.scales import GREY, NO_DATA, TEXT, Scale
-from grafana.generator.selection import DATASOURCE, NAME_CLUTTER, variables
+from grafana.generator.selection import DATASOURCE, NAME_CLUTTER
 
 Panel = TypeVar("Panel", stat.Panel, statetimeline.Panel, table.Panel, timeseries.Panel)
 
@@ -159,6 +159,7 @@ def listing(title: str, reading: str, labels: str, rows: str, *columns: Column, 
         _panel(table.Panel(), title, reading, TEXT, [_now(expr).format(PromQueryFormat.TABLE) for expr in exprs])
         .with_transformation(model.DataTransformerConfig("merge", options={}))
         .with_transformation(model.DataTransformerConfig("organize", options=layout))
+        .cell_options(style.TableAutoCellOptions())
         .min_width(80)
         .height(9)
     )
@@ -184,23 +185,3 @@ def _column_settings(column: Column) -> list[model.DynamicConfigValue]:
             "custom.cellOptions": None if scale is TEXT else cell,
         }
     )
-
-
-def page(name: str, title: str, purpose: str, *rows: Sequence[Any], one_replica: bool = False) -> model.Dashboard:
-    """The panels of each row share its width evenly."""
-    others = dashboard.DashboardLink("kvgauge").type(model.DashboardLinkType.DASHBOARDS).tags(["kvgauge"])
-    board = (
-        dashboard.Dashboard(f"kvgauge / {title}")
-        .uid(f"kvgauge-{name}")
-        .description(purpose)
-        .tags(["kvgauge"])
-        .time("now-30m", "now")
-        .refresh("30s")
-        .tooltip(model.DashboardCursorSync.CROSSHAIR)
-        .variables(variables(one_replica=one_replica))
-        .link(others.include_vars(True).keep_time(True))
-    )
-    panels = [panel.span(24 // len(row)) for row in rows for panel in row]
-    for identity, panel in enumerate(panels, start=1):
-        board.with_panel(panel.id(identity))
-    return board.build()

@@ -2,7 +2,8 @@
 
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
-from grafana.generator.panels import Column, Line, graph, listing, number, page, timeline
+from grafana.generator.page import page
+from grafana.generator.panels import Column, Line, graph, listing, number, timeline
 from grafana.generator.scales import (
     LOAD,
     QUALITY,
@@ -20,7 +21,8 @@ from grafana.generator.states import BOTTLENECK, STATE, bottleneck, replica_stat
 
 RANK_NAME = "{{target}} rank {{rank}}"
 ENGINE_UP = f"kvgauge_engine_up{{{ENGINE}}}"
-PRESENT_STATE = replica_state(REPLICA, "instance", {"down": f"{ENGINE_UP} == 0"})
+UNREADABLE = f'kvgauge_engine_outage{{{ENGINE}, reason!="down"}}'
+PRESENT_STATE = replica_state(REPLICA, "instance", {"unreadable": UNREADABLE, "down": f"{ENGINE_UP} == 0"})
 
 
 def build() -> Dashboard:
@@ -122,9 +124,9 @@ def _history() -> list:
         ),
         timeline(
             "Bottleneck over time",
-            "kv: the KV pool is full. prefill: prompt processing. slots: the limit on running requests. adapters: the "
-            "limit on LoRA adapters. decode: tokens are slower than the ITL objective. stall: no progress, or the "
-            "backlog that a stall left.",
+            "The cause kv is a full KV pool, prefill is prompt processing, slots the limit on running requests, "
+            "adapters the limit on LoRA adapters, decode tokens slower than the ITL objective, and stall no progress "
+            "or the backlog that a stall left.",
             BOTTLENECK,
             Line("cause", bottleneck("kvgauge_bottleneck", REPLICA, "instance")),
         ),
@@ -167,8 +169,8 @@ def _queue() -> list:
     return [
         graph(
             "Requests",
-            "If waiting never returns to zero, the replica is not keeping up. Blocked requests wait for something else, "
-            "such as a decode worker or a KV transfer, and are not this replica's load.",
+            "If waiting never returns to zero, the replica is not keeping up. Blocked requests wait for something "
+            "else, such as a decode worker or a KV transfer, and are not this replica's load.",
             REQUESTS,
             Line("running", f"sum({_series('requests_running')})", "blue"),
             Line("waiting", f"sum({_series('requests_waiting')})", "orange"),

@@ -8,6 +8,7 @@ _STATES = {
     "asleep": "blue",
     "ok": "green",
     "near limit": "yellow",
+    "unreadable": "yellow",
     "replica down": "orange",
     "recovering": "orange",
     "saturated": "orange",
@@ -47,6 +48,7 @@ def model_state() -> str:
             "near limit": f"{of_models('saturation:ratio')} >= {NEAR_LIMIT}",
             "ok": f"{of_models('saturated_replicas:sum')} == 0 and {of_models('replicas:count')}",
             "asleep": f"kvgauge_engine_sleeping{{{MODELS}}} == 1",
+            "unreadable": f"{of_models('serving:bool')} == 1",
         },
     )
 

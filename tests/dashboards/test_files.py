@@ -5,18 +5,12 @@ from typing import get_args
 import pytest
 import yaml
 
-from grafana.generator import DASHBOARDS, render
-from kvgauge.outputs import catalog
 from kvgauge.rank import Cause
 from kvgauge.reading import Quality
 from tests.dashboards.viewer import FOLDER, NAMES, dashboard, panel, panels, settings, shown
+from tests.rules.replayed import EXPORTED
 from tests.support.places import ROOT
 from tests.support.prometheus import RULES, rules
-
-
-@pytest.mark.parametrize("name", DASHBOARDS)
-def test_the_committed_json_is_current(name, golden):
-    golden(FOLDER / "dashboards" / f"{name}.json", render(name))
 
 
 def fields(each):
@@ -43,14 +37,12 @@ def test_a_panel_says_how_to_read_it_and_never_shows_unknown_as_zero_or_green(na
 @pytest.mark.parametrize("name", NAMES)
 def test_a_dashboard_reads_only_series_and_variables_that_exist(name):
     board = dashboard(name)
-    metrics = [*catalog.ENGINE_METRICS, catalog.POD_SATURATION, *sum(catalog.RANK_METRICS.values(), ())]
-    exported = {f"kvgauge_{metric.name}{'_bucket' if metric.histogram else ''}" for metric in metrics}
     recorded = {rule["record"] for rule in rules(RULES / "recording-rules.yaml")}
     variables = {variable["name"] for variable in board["templating"]["list"]}
     queries = " ".join(target["expr"] for each in board["panels"] for target in each["targets"])
 
-    assert set(re.findall(r"[\w:]*kvgauge_[\w:]+", queries)) <= exported | (set() if name == "replica" else recorded)
-    assert {"datasource", "namespace", "model", "pod"} <= variables
+    assert set(re.findall(r"[\w:]*kvgauge_[\w:]+", queries)) <= EXPORTED | (set() if name == "replica" else recorded)
+    assert {"datasource", "cluster", "namespace", "model", "pod"} <= variables
     assert set(re.findall(r"\$([a-z]+)", queries)) == variables - {"datasource"}
 
 
@@ -71,6 +63,15 @@ def test_links_set_variables_that_their_dashboard_has():
     for url in urls:
         variables = {variable["name"] for variable in boards[re.match(r"/d/([\w-]+)", url)[1]]["templating"]["list"]}
         assert set(re.findall(r"var-(\w+)", url)) <= variables
+
+
+def test_the_alerts_links_set_variables_that_their_dashboard_has():
+    urls = {rule["annotations"].get("dashboard_url") for rule in rules(RULES / "alerts.yaml")} - {None}
+    assert len(urls) == 2
+    for url in urls:
+        board = dashboard(re.search(r"/d/kvgauge-(\w+)", url)[1])
+        assert f"/d/{board['uid']}?" in url
+        assert set(re.findall(r"var-(\w+)", url)) <= {variable["name"] for variable in board["templating"]["list"]}
 
 
 def test_every_cause_and_quality_has_its_word():

@@ -6,7 +6,8 @@ from kvgauge.scrape import Scrape
 from kvgauge.sources.recording import recording_to
 from tests.dashboards.viewer import NAMES, Viewer, panel, panels
 from tests.engines.renderers import State, lines, mooncake, sglang
-from tests.support.prometheus import RULES, START, pod, replayed
+from tests.rules.replayed import pod, replayed
+from tests.support.prometheus import RULES, START
 
 # At this moment the overloads and the stall are under way.
 NOW = START + 70
@@ -33,9 +34,9 @@ UNTOLD_BY_LLAMA_CPP = {
     "KV headroom",
     "KV headroom by rank",
     "Prefix hit rate",
-    "Preempted and refused",
-    "Time to first token",
-    "Time between tokens",
+    "Draft acceptance and leaked KV blocks",
+    "Time to first token (TTFT)",
+    "Inter-token latency (ITL)",
 }
 
 
@@ -169,7 +170,7 @@ def test_the_tiers_add_up_to_the_hit_rate(prometheus):
     viewer = Viewer(prometheus, "cache", NOW, {"model": "code"})
     tiers = viewer.lines("Hit rate by tier, chosen models together")
     whole = tiers.pop("all tiers")[NOW]
-    (row,) = viewer.rows("The five signals and the efficiency score")
+    (row,) = viewer.rows("Cache of each model")
     assert sum(line[NOW] for line in tiers.values()) == pytest.approx(whole) == pytest.approx(row["Hit rate"])
     assert whole > 0.3
 
@@ -183,7 +184,7 @@ def test_cache_tiers_show_the_fullest_and_add_up_their_sizes(tmp_path):
     for name, page in {"chat-0": hicache(200), "chat-1": hicache(900), "store-0": mooncake}.items():
         (tmp_path / name).mkdir()
         with recording_to(tmp_path / name / "scrapes.jsonl.gz", overwrite=False) as write:
-            for t in range(NOW - START + 1):
+            for t in range(NOW - START + 2):
                 write(Scrape(t, 200, page(State().after(t))))
         pods.append(pod(tmp_path / name, pod=name, model="chat" if name.startswith("chat") else ""))
     with replayed(pods, rule_files=[]) as server:

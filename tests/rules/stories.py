@@ -5,7 +5,7 @@ Any alert that a story does not name must stay silent throughout.
 
 from typing import NamedTuple
 
-from tests.rules.promtool import pod
+from tests.rules.promtool import Latency, pod
 
 
 class Story(NamedTuple):
@@ -14,9 +14,34 @@ class Story(NamedTuple):
 
 
 OVERLOADED = {"load": 1.5, "cause": "prefill", "waiting": 20}
-STALLED = {"load": 3, "cause": "stall", "waiting": 2, "prompt_rate": 0}
-WELL = {"phase": "serving", "load": 0.5, "cause": None, "waiting": 0, "prompt_rate": 1000}
-DOWN, GONE = {"phase": "down"}, {"phase": "gone"}
+STALLED = {"load": 3, "cause": "stall", "stalled": True, "waiting": 2, "prompt_rate": 0}
+WELL = {"phase": "serving", "load": 0.5, "cause": None, "stalled": False, "waiting": 0, "prompt_rate": 1000}
+BACKLOG = {"load": 2, "cause": "stall", "stalled": False, "waiting": 40, "prompt_rate": 1000}
+DOWN, GONE, LOADING = {"phase": "down"}, {"phase": "gone"}, {"phase": "loading"}
+
+
+def prefill(held):
+    """A prefill worker that gets 5 requests a second."""
+    return {
+        "role": "prefill",
+        "more": {"arrival_requests_per_second": 5, "requests_blocked/reason=decode_worker": held},
+    }
+
+
+def decode(capacity):
+    return {"role": "decode", "workload": "decode", "more": {"capacity_requests_per_second": capacity}}
+
+
+def drafts(accepted):
+    return {"more": {"draft_acceptance_ratio": accepted, "draft_acceptance_collapsed": int(accepted < 0.2)}}
+
+
+def with_slos(*changes, **latency):
+    """A pod with objectives, whose latency changes at these minutes."""
+    return pod(*((minute, {"latency": Latency(**new)}) for minute, new in changes), latency=Latency(**latency))
+
+
+LATE = {"over_1s": 0.8, "over_2500ms": 0.8}
 
 
 def every(period, length, bad, good=WELL):
@@ -41,6 +66,33 @@ SHORT_MINUTES = 25
 SHORT = {
     "stall": Story([pod((2, STALLED), (4, WELL)), pod(), pod()], {"EngineStalled": (1.9, 2.5)}),
     "long stall of the only replica": Story([pod((2, STALLED), (10, WELL))], {"EngineStalled": (1.9, 2.5)}),
+    "long backlog of a short stall": Story(
+        [pod((2, STALLED), (3, BACKLOG), (22, WELL))] * 2, {"EngineStalled": (1.9, 2.5), "PodSaturated": (2.9, 3.5)}
+    ),
+    "backlog of a stall beside one saturated pod": Story(
+        [pod((2, BACKLOG | {"load": 4}), (12, WELL)), pod((2, OVERLOADED), (12, WELL)), pod(load=0.1), pod(load=0.1)],
+        {"PodSaturated": (1.9, 2.5)},
+    ),
+    "queue that stands on the prefill worker": Story(
+        [pod((2, prefill(50)), (9, prefill(0)), **prefill(0)), pod((2, decode(1)), (9, decode(9)), **decode(9))],
+        {"ModelOverloaded": (7, 7.75)},
+    ),
+    "requests that pass through to a decode worker with room": Story([pod(**prefill(2)), pod(**decode(9))]),
+    "prefill worker behind a stalled decode worker": Story(
+        [pod((2, prefill(50)), **prefill(0)), pod((2, STALLED | decode(0.01)), **decode(9))],
+        {"EngineStalled": (1.9, 2.5)},
+    ),
+    "leaked blocks": Story([pod((2, {"more": {"kv_leaked_ratio": 0.9}}))], {"KVBlocksLeaked": (2.9, 3.5)}),
+    "a few blocks held": Story([pod(more={"kv_leaked_ratio": 0.02})]),
+    "drafts rejected": Story([pod((2, drafts(0)), **drafts(0.7))], {"DraftAcceptanceCollapsed": (3.9, 4.5)}),
+    "drafts rejected for a minute": Story([pod((2, drafts(0)), (3, drafts(0.7)), **drafts(0.7))]),
+    "late first tokens": Story([with_slos((2, LATE))], {"SLOFastBurn": (12, 16)}),
+    "late first tokens until the autoscaler acts": Story([with_slos((2, LATE), (6.5, {}))]),
+    "a few late first tokens on a quiet model": Story([with_slos(requests=0.01, **LATE)]),
+    "first tokens in the bucket that holds the objective": Story([with_slos(over_1s=1)]),
+    "mean ITL too high, within one bucket": Story([with_slos((2, {"mean_itl": 0.048}))], {"SLOFastBurn": (12, 17)}),
+    "many slow gaps and a good mean ITL": Story([with_slos(mean_itl=0.04, over_50ms=0.45)]),
+    "objective out of reach": Story([with_slos(mean_itl=0.06, out_of_reach="itl")], {"SLOOutOfReach": (9.5, 10.5)}),
     "one saturated pod among healthy ones": Story(
         [pod((2, OVERLOADED), (11, WELL)), pod(), pod()], {"PodSaturated": (1.9, 2.5)}
     ),
@@ -81,6 +133,9 @@ SHORT = {
     "every engine dead, and a scrape missed": Story(
         [pod((2, DOWN), (3, {"phase": "silent"}), (3.5, DOWN))], {"EngineDown": (5, 5.75), "ModelDown": (8, 8.75)}
     ),
+    "too busy to answer on /metrics": Story([pod((2, {"phase": "busy"}))], {"EngineUnreadable": (11.5, 12.5)}),
+    "too busy to answer now and then": Story([pod(*every(4, 1, {"phase": "busy"}))]),
+    "address of a load balancer": Story([pod((2, {"phase": "balanced"}))], {"EngineUnreadable": (11.5, 12.5)}),
     "one quick restart": Story([pod((2, DOWN), (3, WELL))]),
     "crash loop": Story([pod(*every(4, 1, DOWN))], {"EngineFlapping": (9.5, 10.25)}),
     "silent sidecar": Story([pod((2, {"phase": "silent"}))], {"SidecarSilent": (3.5, 4.25)}),
@@ -97,8 +152,28 @@ SHORT = {
     "new pod that has had no request": Story([pod(), pod(load=0, prompt_rate=0, absent="hit_rate")]),
 }
 
-# These need kube-state-metrics.
+# These need pods' names.
+ROLLOUTS = {
+    "failed rollout": Story([pod((2, DOWN), (2.5, GONE)), pod((3, LOADING), phase="gone")], {"ModelDown": (6.5, 8.5)}),
+    "failed rollout of one model beside another": Story(
+        [pod((2, GONE)), pod((2, LOADING), phase="gone"), pod(workload="qwen", model="qwen")], {"ModelDown": (6.5, 7.5)}
+    ),
+    "failed rollout while the old pod still serves": Story([pod(), pod((2, LOADING), phase="gone")]),
+    "only pod replaced in time": Story([pod((2, GONE)), pod((2, LOADING), (6, WELL), phase="gone")]),
+    "only pod replaced by one with another model": Story(
+        [pod((2, GONE)), pod((2, LOADING), (4, WELL), phase="gone", model="qwen"), pod((5, LOADING), phase="gone")]
+    ),
+    "one model removed while another loads": Story([pod((2, GONE)), pod(phase="loading", workload="qwen")]),
+}
+
+# These need sidecars and kube-state-metrics.
 KUBERNETES = {
+    "rollout to a pod that cannot be scheduled": Story(
+        [pod((2, GONE)), pod((2, {"phase": "pending"}), phase="gone")], {"ModelDown": (6.5, 7.5)}
+    ),
+    "rollout to a pod whose sidecar never starts": Story(
+        [pod((2, GONE)), pod((2, {"phase": "silent"}), phase="gone")], {"ModelDown": (6.5, 7.5)}
+    ),
     "slow shutdown": Story([pod((2, DOWN | {"terminating": True}), (12, {"phase": "silent"}), (16, GONE))]),
 }
 
@@ -111,6 +186,12 @@ LONG = {
     "hit rate falls on a trickle": Story([pod((80, {"hit_rate": 0.1, "prompt_rate": 5}))]),
     "cold cache": Story([pod((80, {"hit_rate": 0.1, "warming": True}))]),
     "uncacheable workload": Story([pod((80, {"hit_rate": 0}), hit_rate=0.05)]),
+    "a fifth of the first tokens late": Story([with_slos(over_1s=0.2, over_2500ms=0.2)], {"SLOSlowBurn": (59, 63)}),
+    "a twentieth of the first tokens late": Story([with_slos(over_1s=0.5, over_2500ms=0.05)]),
+    "ten bad minutes in a good hour": Story([with_slos((60, LATE), (70, {}))]),
+    "rollout that has failed for hours": Story(
+        [pod((2, GONE)), pod((2, LOADING), phase="gone")], {"ModelDown": (6, 115), "EngineNeverSeen": (59, 64)}
+    ),
     "engine never seen": Story([pod(phase="loading")], {"EngineNeverSeen": (59, 61)}),
     "sidecar never seen": Story([pod(phase="silent")], {"SidecarSilent": (59, 63)}),
     "sidecar silent for hours": Story([pod((2, {"phase": "silent"}))], {"SidecarSilent": (3, 115)}),

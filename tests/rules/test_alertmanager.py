@@ -63,16 +63,21 @@ def send(alertmanager, namespace, alerts):
 
 SYMPTOMS = [
     *(alert(name, "a") for name in ("PodSaturated", "HotReplica", "PoolRunningOut", "EvictionStorm")),
-    *(alert(name) for name in ("ModelNearLimit", "ModelLoadHigh", "HitRateDropped")),
+    *(alert(name) for name in ("ModelNearLimit", "ModelLoadHigh", "HitRateDropped", "SLOSlowBurn")),
     alert("FrameworkUtilization", "a", severity="warning"),
 ]
 
 # The alerts that get through, and those that they inhibit.
 INCIDENTS = {
-    "overload": ([alert("ModelOverloaded")], [*SYMPTOMS, alert("ModelDown")]),
+    "overload": ([alert("ModelOverloaded")], [*SYMPTOMS, alert("ModelDown"), alert("SLOFastBurn")]),
+    "missed objective": ([alert("SLOFastBurn"), alert("SLOOutOfReach")], SYMPTOMS),
+    "hosts of one sidecar": (
+        [alert("PodSaturated", "a", host="one"), alert("HotReplica", "a", host="two")],
+        [alert("HotReplica", "a", host="one")],
+    ),
     "stall": (
         [alert("EngineStalled", "b"), alert("EngineDown", "c")],
-        [*SYMPTOMS, alert("ModelOverloaded"), alert("ModelDown"), alert("EngineDown", "b")],
+        [*SYMPTOMS, alert("ModelOverloaded"), alert("ModelDown"), alert("SLOFastBurn"), alert("EngineDown", "b")],
     ),
     "saturated pod": (
         [alert("PodSaturated", "a"), alert("EvictionStorm", "a"), alert("PoolRunningOut", "b")],

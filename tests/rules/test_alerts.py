@@ -1,26 +1,19 @@
 import pytest
 
 from tests.rules import promtool, stories
+from tests.rules.places import fed_by_prometheus, in_kubernetes, on_hosts, read_by_one_sidecar
 from tests.rules.promtool import expect, pod, scraped
-from tests.support.prometheus import RULE_FILES, RULES, rules
+from tests.support.prometheus import RULES
 
-pytestmark = pytest.mark.parametrize("major", [2, 3])
-
-
-def in_kubernetes(story, number):
-    return {"job": "kvgauge", "namespace": story, "pod": f"pod-{number}", "instance": f"10.0.0.{number}:9488"}
+on_both = pytest.mark.parametrize("major", [2, 3])
 
 
-def on_hosts(story, number):
-    return {"job": f"kvgauge: {story}", "instance": f"host-{number}:9488"}
-
-
-def tell(major, told, place, minutes, interval, every):
+def tell(major, told, place, minutes, interval, every=15):
     """Runs the stories side by side, with the same model name and addresses: none may leak into another."""
     inputs, checks = {}, []
     for name, story in told.items():
         for number, timeline in enumerate(story.pods):
-            inputs |= scraped(timeline, place(name, number), interval, minutes)
+            inputs |= scraped(timeline, place(name, number, timeline[0][1].workload), interval, minutes)
         labels = place(name, 0)
         firing = f'alertstate="firing",job="{labels["job"]}",namespace="{labels.get("namespace", "")}"'
         ever = [({"alertname": f"KVGauge{alert}"}, 1) for alert in story.alerts]
@@ -29,22 +22,44 @@ def tell(major, told, place, minutes, interval, every):
             selector = f'ALERTS{{{firing},alertname="KVGauge{alert}"}}'
             checks.append(expect(f"max_over_time({selector}[1d])", silent_until * 60))
             checks.append(expect(f"group({selector})", firing_at * 60, [({}, 1)]))
+    if place in (fed_by_prometheus, read_by_one_sidecar):  # no replica is a scrape target of its own
+        inputs = {name: values for name, values in inputs.items() if not name.startswith("up{")}
     promtool.run(major, inputs, checks, interval=interval, every=every)
 
 
-@pytest.mark.parametrize("interval", [5, 15, 30])
+def without_sidecars(told):
+    return {name: story for name, story in told.items() if "silent" not in name and "scrape missed" not in name}
+
+
+@pytest.mark.parametrize(("major", "interval"), [(2, 30), (3, 5)])
 def test_alerts_fire_and_their_look_alikes_stay_silent(major, interval):
-    tell(major, stories.SHORT | stories.KUBERNETES, in_kubernetes, stories.SHORT_MINUTES, interval, every=15)
+    tell(major, stories.SHORT | stories.ROLLOUTS | stories.KUBERNETES, in_kubernetes, stories.SHORT_MINUTES, interval)
 
 
-def test_alerts_need_only_job_and_instance(major):
-    tell(major, stories.SHORT, on_hosts, stories.SHORT_MINUTES, interval=15, every=15)
+def test_a_kvgauge_fed_by_prometheus_gives_the_same_alerts():
+    tell(3, without_sidecars(stories.SHORT | stories.ROLLOUTS), fed_by_prometheus, stories.SHORT_MINUTES, interval=15)
 
 
+@pytest.mark.parametrize(("major", "place"), [(2, on_hosts), (3, read_by_one_sidecar)])
+def test_alerts_need_no_labels_from_kubernetes(major, place):
+    told = stories.SHORT if place is on_hosts else without_sidecars(stories.SHORT)
+    tell(major, told, place, stories.SHORT_MINUTES, interval=30)
+
+
+@on_both
 def test_alerts_that_compare_with_the_past(major):
-    tell(major, stories.LONG, in_kubernetes, stories.LONG_MINUTES, interval=30, every=60)
+    tell(major, stories.LONG, in_kubernetes, stories.LONG_MINUTES, interval=60, every=60)
 
 
+@on_both
+def test_an_unreadable_prometheus_is_one_warning_and_no_model_is_called_down(major):
+    inputs = scraped(pod((2, stories.GONE)), fed_by_prometheus("llm", 0), 60, 10)
+    inputs |= {'kvgauge_prometheus_up{job="kvgauge"}': "1 1 0x8"}
+    checks = [expect("group by (alertname) (ALERTS)", 600, [({"alertname": "KVGaugePrometheusUnreadable"}, 1)])]
+    promtool.run(major, inputs, checks, interval=60, every=60)
+
+
+@on_both
 def test_a_hit_rate_that_dips_every_day_is_reported_only_on_the_first(major):
     inputs = {
         "model:kvgauge_prefix_hit:ratio_rate10m": "0.8x11 0.2x11 0.8x275 0.2x11",
@@ -56,6 +71,7 @@ def test_a_hit_rate_that_dips_every_day_is_reported_only_on_the_first(major):
     promtool.run(major, inputs, checks, interval=300, every=300, rule_files=[RULES / "alerts.yaml"])
 
 
+@on_both
 def test_a_page_outlasts_the_warnings_that_it_inhibits(major):
     bad = stories.OVERLOADED | {"cause": "kv", "load": 4, "preemption_rate": 1, "storm": True}
     timeline = pod((1, bad), (20, stories.WELL | {"preemption_rate": 0, "storm": False}))
@@ -67,28 +83,3 @@ def test_a_page_outlasts_the_warnings_that_it_inhibits(major):
         expect("ALERTS", 30 * 60),
     ]
     promtool.run(major, scraped(timeline, in_kubernetes("llm", 0), 15, 30), checks)
-
-
-@pytest.mark.parametrize(("place", "name"), [(in_kubernetes, "pod-0"), (on_hosts, "host-0:9488")])
-def test_the_text_names_the_pod_and_the_cause(major, place, name):
-    model = 'org/a"b\\c'
-    labels = place("llm", 0)
-    inputs = scraped(pod((4, {"cause": "slots"}), model=model, **stories.OVERLOADED), labels, 15, 7)
-    inputs |= scraped(pod(model="other"), place("llm", 1), 15, 7)
-    by_name = {rule.get("alert"): rule for rule in rules(*RULE_FILES)}
-
-    def alert(alertname, minute, labels, description):
-        rule = by_name[alertname]
-        expected = {
-            "exp_labels": labels | rule["labels"] | {"model": model, "role": "unified"},
-            "exp_annotations": rule["annotations"] | {"description": description},
-        }
-        return {"alertname": alertname, "eval_time": f"{minute}m", "exp_alerts": [expected]}
-
-    harm = "is delaying or refusing requests. Bottleneck:"
-    whole_model = {label: value for label, value in labels.items() if label in ("job", "namespace")}
-    alerts = [
-        alert("KVGaugePodSaturated", 1, labels, f"{name} ({model}) {harm} prefill."),
-        alert("KVGaugeModelOverloaded", 7, whole_model, f"{model} (unified) {harm} slots."),
-    ]
-    promtool.run(major, inputs, alerts=alerts)

@@ -2,14 +2,16 @@
 
 import re
 import subprocess
+from typing import get_args
 
 import pytest
 import yaml
 
-from kvgauge.outputs import catalog
+from kvgauge.rank import Cause
 from tests.rules import promtool, stories
+from tests.rules.replayed import EXPORTED, firing_times
 from tests.support.places import ROOT, program
-from tests.support.prometheus import RULE_FILES, RULES, START, STEP, firing_times, rules
+from tests.support.prometheus import RULE_FILES, RULES, START, STEP, rules
 
 FILES = [*RULE_FILES, RULES / "framework-alerts.yaml"]
 ALERTS = [rule for rule in rules(*FILES) if "alert" in rule]
@@ -28,20 +30,29 @@ def test_amtool_finds_no_fault():
 
 
 def test_rules_and_runbooks_name_only_series_that_exist():
-    metrics = [*catalog.ENGINE_METRICS, *sum(catalog.RANK_METRICS.values(), ()), catalog.POD_SATURATION]
-    exported = {f"kvgauge_{metric.name}{'_bucket' * metric.histogram}" for metric in metrics}
     text = "".join(path.read_text() for path in [*FILES, ROOT / "docs" / "runbooks.md"]) + MANUAL
-    assert set(re.findall(r"[\w:]*kvgauge_[\w:]+", text)) - exported - RECORDED == set()
+    assert set(re.findall(r"[\w:]*kvgauge_[\w:]+", text)) - EXPORTED - RECORDED == set()
 
 
 def test_every_alert_links_to_its_runbook():
     runbooks = (ROOT / "docs" / "runbooks.md").read_text()
     sections = {heading.lower() for heading in re.findall(r"^## (\w+)$", runbooks, re.M)}
     for rule in ALERTS:
-        section = rule["annotations"]["runbook_url"].partition("/docs/runbooks.md#")[2]
+        section = re.search(r"#(\w+)", rule["annotations"]["runbook_url"])[1]
         assert section in sections
         assert rule["alert"].lower().startswith(section)
     assert set(re.findall(r"\]\(#(\w+)\)", runbooks)) <= sections
+
+
+def test_every_default_alert_says_what_to_do_first_and_no_rule_holds_an_address():
+    assert [name for name, rule in DEFAULT_ALERTS.items() if "First: " not in rule["annotations"]["description"]] == []
+    assert [path.name for path in FILES if "://" in path.read_text()] == []
+
+
+@pytest.mark.parametrize("cause", get_args(Cause))
+def test_every_cause_is_explained_in_the_runbooks_and_in_the_page(cause):
+    assert f"| `{cause}` |" in (ROOT / "docs" / "runbooks.md").read_text()
+    assert f'"{cause}"' in DEFAULT_ALERTS["KVGaugeModelOverloaded"]["annotations"]["description"]
 
 
 def test_the_manual_lists_every_alert_and_recorded_series():
@@ -52,13 +63,13 @@ def test_the_manual_lists_every_alert_and_recorded_series():
 
 def test_every_alert_fires_in_some_story():
     told = {f"KVGauge{alert}" for story in (stories.SHORT | stories.LONG).values() for alert in story.alerts}
-    assert told == set(DEFAULT_ALERTS)
+    assert told == set(DEFAULT_ALERTS) - {"KVGaugePrometheusUnreadable"}  # about no pod, so it has a test of its own
 
 
 def test_the_target_load_is_the_autoscalers():
     scaled_object = yaml.safe_load((ROOT / "config" / "kubernetes" / "autoscaling" / "unified.yaml").read_text())
     [setting] = [rule for rule in rules(*FILES) if rule.get("record") == "setting:kvgauge_target_load:ratio"]
-    assert setting["expr"] == f"vector({scaled_object['spec']['triggers'][0]['metadata']['threshold']})"
+    assert setting["expr"] == scaled_object["spec"]["triggers"][0]["metadata"]["threshold"]
 
 
 @pytest.mark.parametrize("major", [2, 3])

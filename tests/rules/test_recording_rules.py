@@ -12,15 +12,13 @@ def rank(instance, number=0, **values):
     """One rank's series. A key may carry more labels, as in `bottleneck/cause=kv`; a counter's value is its rate."""
     inputs = {}
     for key, value in values.items():
-        name, *pairs = key.split("/")
+        name, own = promtool.name_and_labels(key)
         labels = MODEL | {"instance": instance, "target": "engine", "rank": str(number)}
-        if name == "pod_saturation_ratio":
+        if name == "kvgauge_pod_saturation_ratio":
             labels |= {"target": "", "rank": ""}
-        elif name == "engine_info":
+        elif name == "kvgauge_engine_info":
             labels |= {"model": "", "role": "", "rank": ""}
-        labels |= dict(pair.split("=") for pair in pairs)
-        counter = name.endswith(("_total", "_bucket"))
-        inputs[series(f"kvgauge_{name}", labels)] = f"0+{value * 30}x8" if counter else f"{value}x8"
+        inputs[series(name, labels | own)] = f"0+{value * 30}x8" if promtool.is_counter(name) else f"{value}x8"
     return inputs
 
 
@@ -46,6 +44,8 @@ def test_load_is_counted_in_replicas(major):
         "model:kvgauge_replicas:count": 3,
         "model:kvgauge_replicas_of_work:sum": 2.1,
         "model:kvgauge_replicas_needed:ceil": 3,
+        "model:kvgauge_replicas_missing:count": 0,
+        "model:kvgauge_replicas_spare:count": 0,
         "model:kvgauge_saturation:ratio": 0.7,
         "model:kvgauge_saturation:imbalance": 0.8,
         "model:kvgauge_saturated_replicas:sum": 1,
@@ -62,6 +62,74 @@ def test_roles_stay_apart(major):
     )
     needed = "model:kvgauge_replicas_needed:ceil"
     check(major, inputs, {f'{needed}{{role="prefill"}}': 3, f'{needed}{{role="decode"}}': 1})
+
+
+def labelled(inputs, **labels):
+    pairs = series("", labels).removesuffix("}")
+    return {name.replace("{", f"{pairs},", 1): values for name, values in inputs.items()}
+
+
+def test_one_models_spare_replicas_do_not_hide_anothers_missing_ones(major):
+    loads = {"busy": [2], "quiet": [0.2] * 4, "idle": [0, 0]}
+    inputs = {}
+    for model, each in loads.items():
+        for number, load in enumerate(each):
+            inputs |= rank(f"{model}-{number}", **{f"pod_saturation_ratio/model={model}": load})
+    expected = {
+        "sum(model:kvgauge_replicas_missing:count)": 2,
+        'model:kvgauge_replicas_spare:count{model="quiet"}': 2,
+        'model:kvgauge_replicas_spare:count{model="idle"}': 1,
+    }
+    check(major, inputs, expected)
+
+
+def test_hosts_of_one_sidecar_are_replicas_and_two_addresses_of_one_pod_are_not(major):
+    busy = {"pod_saturation_ratio": 1.4, "saturated": 1}
+    inputs = {}
+    for host in "abc":
+        inputs |= labelled(rank("sidecar", **busy), namespace="hosts", pod="monitor", host=host)
+    inputs |= labelled(rank("10.0.0.1:9488", **busy), namespace="twice", pod="a", container="kvgauge")
+    inputs |= labelled(rank("10.0.0.1:8000", **busy), namespace="twice", pod="a")
+    expected = {
+        'model:kvgauge_replicas:count{namespace="hosts"}': 3,
+        'model:kvgauge_replicas_needed:ceil{namespace="hosts"}': 6,
+        'model:kvgauge_replicas:count{namespace="twice"}': 1,
+        'model:kvgauge_replicas_needed:ceil{namespace="twice"}': 2,
+        'model:kvgauge_saturated_replicas:sum{namespace="twice"}': 1,
+    }
+    check(major, inputs, expected)
+
+
+@pytest.mark.parametrize(("held", "decode_load", "work"), [(30, 1, 6), (0, 1, 2), (30, 4, 8)])
+def test_the_backlog_on_prefill_workers_is_the_decode_roles_work(major, held, decode_load, work):
+    def worker(instance, role, number=0, **values):
+        return rank(instance, number, **{f"{key}/role={role}": value for key, value in values.items()})
+
+    inputs = {}
+    for name in "ab":
+        blocked = {"requests_blocked/reason=decode_worker": held}
+        inputs |= worker(
+            f"prefill-{name}", "prefill", pod_saturation_ratio=0.4, arrival_requests_per_second=3, **blocked
+        )
+        inputs |= worker(f"decode-{name}", "decode", pod_saturation_ratio=decode_load, requests_waiting=1)
+        for number in range(2):
+            inputs |= worker(f"decode-{name}", "decode", number, capacity_requests_per_second=0.5)
+    expected = {
+        'model:kvgauge_replicas_of_work:sum{role="decode"}': work,
+        'model:kvgauge_replicas_of_work:sum{role="prefill"}': 0.8,
+        'model:kvgauge_requests_waiting:sum{role="decode"}': max(2 * held, 2),
+    }
+    check(major, inputs, expected)
+
+
+def test_attainment_is_a_range_and_only_sure_misses_burn_the_budget(major):
+    counts = {"slo_events_total/slo=ttft": 10, "slo_good_events_total/slo=ttft": 5, "slo_bad_events_total/slo=ttft": 2}
+    expected = {
+        "model:kvgauge_slo_attainment:ratio_rate2m": 0.5,
+        "model:kvgauge_slo_attainment_at_most:ratio_rate2m": 0.8,
+        "model:kvgauge_slo_burn:ratio_rate1h": 2,
+    }
+    check(major, rank("a", **counts), expected)
 
 
 def pool(instance, number, headroom, capacity):
@@ -109,17 +177,24 @@ def test_the_hit_rate_comes_from_the_counters(major):
     check(major, inputs, expected)
 
 
-def test_efficiency_weighs_each_factor(major):
-    hits = {"prefix_query_tokens_total": 100, "prefix_hit_tokens_total/tier=device": 50}
+def test_cache_figures_are_weighted_by_lookups_and_throughput_by_load(major):
+    def cache(instance, lookups, hit, lost, **more):
+        known = {"eviction_ratio": lost, "cache_efficiency_ratio": hit / (hit + lost)}
+        known["prefix_potential_hit_ratio/cache=unlimited"] = hit + lost
+        return rank(instance, prefix_query_tokens_total=lookups, prefix_hit_ratio=hit, **known, **more)
+
     inputs = (
-        rank("a", kv_capacity_tokens=3000, eviction_ratio=0.4, saturation_ratio=2, throughput_ratio=0.5, **hits)
-        | rank("b", kv_capacity_tokens=1000, eviction_ratio=0, saturation_ratio=0.25, throughput_ratio=1)
-        | rank("idle", kv_capacity_tokens=9000, saturation_ratio=0, throughput_ratio=1)
+        cache("a", 300, 0.2, 0.4, saturation_ratio=2, throughput_ratio=0.5, prefix_cache_retention_seconds=4)
+        | cache("b", 100, 0.6, 0, saturation_ratio=0.25, throughput_ratio=1, prefix_cache_retention_seconds=90)
+        | rank("cannot tell", prefix_query_tokens_total=900, prefix_hit_ratio=0.01)
+        | rank("idle", prefix_query_tokens_total=0, eviction_ratio=0, saturation_ratio=0, throughput_ratio=1)
     )
     expected = {
         "model:kvgauge_eviction:ratio": 0.3,
+        'model:kvgauge_prefix_potential_hit:ratio{cache="unlimited"}': 0.6,
+        "model:kvgauge_prefix_cache_retention_seconds:min": 4,
         "model:kvgauge_throughput:ratio": 0.6,
-        "model:kvgauge_cache_efficiency:ratio": 0.5 * 0.7 * 0.6,
+        "model:kvgauge_cache_efficiency:ratio": 0.5 * 0.6,
         "model:kvgauge_recompute:ratio": None,
     }
     check(major, inputs, expected)

@@ -7,8 +7,9 @@ from functools import cache
 import pytest
 import yaml
 
+from tests.rules.replayed import pod, replayed
 from tests.support.pages import about, client_log, recordings
-from tests.support.prometheus import RULE_FILES, RULES, START, STEP, pod, replayed
+from tests.support.prometheus import RULE_FILES, RULES, START, STEP
 
 DEADLINE = 30
 RIVALS = [
@@ -58,6 +59,7 @@ LONG_INCIDENTS = [
 ]
 
 
+@cache
 def fleet():
     return [pod(recording, namespace=recording) for recording in recordings()]
 
