@@ -17,8 +17,8 @@ import httpx
 import psutil
 
 from kvgauge.outputs.changes import ChangeLog
-from kvgauge.outputs.exposition import Exposition
-from kvgauge.outputs.status.trends import Trend
+from kvgauge.outputs.exposition import metrics_page, pod_page
+from kvgauge.outputs.status.board import Board
 from kvgauge.pipeline import Monitor
 from kvgauge.scrape import Scrape
 from kvgauge.settings import Settings
@@ -60,16 +60,16 @@ def engine_life(unbroken: int) -> Iterator[str | None]:
 
 def simulated(days: float) -> None:
     logging.disable()
-    monitor, changes, exposition, trend = Monitor("soak", Settings()), ChangeLog(), Exposition(), Trend()
+    monitor, changes, board = Monitor("soak", Settings()), ChangeLog(), Board()
     polls, began, process = round(days * 86_400), time.process_time(), psutil.Process()
     print("day  RSS MiB  engine starts  CPU s")
     for t, page in zip(range(1, polls + 1), engine_life(unbroken=6 * 3600), strict=False):
         assessment = monitor.observe(Scrape(t, 200 if page else 0, page))
         changes.note(assessment)
-        trend.add(assessment)
+        board.add(assessment)
         if t % 15 == 0:
-            exposition.page([assessment])
-            exposition.pod_page([assessment])
+            metrics_page([assessment])
+            pod_page([assessment])
         if t % (polls // REPORTS) == 0:
             cpu = time.process_time() - began
             print(f"{t / 86_400:3.1f}  {_mib(process):7.1f}  {monitor.starts:13}  {cpu:5.0f}", flush=True)

@@ -4,13 +4,11 @@ import asyncio
 import ssl
 import sys
 
-sys.modules["httpx._main"] = None  # as kvgauge does
-
-import httpx  # noqa: E402
-import prometheus_client  # noqa: E402, F401
-import uvloop  # noqa: E402
-from aiohttp import web  # noqa: E402
-from httpx_aiohttp import AiohttpTransport  # noqa: E402
+import httpx
+import prometheus_client  # noqa: F401
+import uvloop
+from aiohttp import web
+from httpx_aiohttp import AiohttpTransport
 
 ANSWER = b"x" * 12_000  # the size of kvgauge's page
 
@@ -24,10 +22,9 @@ async def main(engine: str, port: int) -> None:
     runner = web.AppRunner(application, access_log=None)
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", port).start()
-    transport = AiohttpTransport(verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
-    request = httpx.Request("GET", f"{engine}/metrics")
+    client = httpx.AsyncClient(transport=AiohttpTransport(verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)))
     while True:
-        await (await transport.handle_async_request(request)).aread()
+        await client.get(f"{engine}/metrics")
         await asyncio.sleep(1)
 
 

@@ -77,7 +77,7 @@ def test_each_engine_is_found_from_its_base_url_and_asked_for_nothing_twice_but_
     page = next(iter(routes))
     others = [path for path in server.paths if path != page]
     assert len(others) == len(set(others))
-    assert set(others) <= {*routes, *PROBES, "/metrics"}
+    assert set(others) <= {*routes, *PROBES, "/metrics", "/is_sleeping"}
 
 
 @pytest.mark.parametrize(
@@ -89,6 +89,9 @@ def test_each_engine_is_found_from_its_base_url_and_asked_for_nothing_twice_but_
         ("/v1/metrics", "", "/v1/metrics"),
         ("/pods/a%3Fb/", "/pods/a%3Fb", "/metrics"),
         ("/pods/a/metrics", "/pods/a", "/metrics"),
+        ("/llm-metrics", "/llm-metrics", "/metrics"),
+        ("/llm-metrics/metrics", "/llm-metrics", "/metrics"),
+        ("/metrics/team-a/v1", "/metrics/team-a", "/metrics"),
         ("/engine_metrics.txt", "", "/engine_metrics.txt"),
     ],
 )
@@ -96,6 +99,23 @@ def test_forms_of_the_url(given, root, page):
     routes = {root + page: VLLM["/metrics"], f"{root}/version": VLLM["/version"]}
     with StandIn(routes) as server, polling(server.url + given) as take:
         assert take().version == "0.36.0"
+
+
+def test_vllm_in_development_mode_tells_its_slot_limit_and_nothing_else_is_kept():
+    config = {"scheduler_config": {"max_num_seqs": 8}, "model_config": {"hf_token": "s3cret"}}
+    routes = {**VLLM, "/server_info?config_format=json": json.dumps({"vllm_config": config})}
+    with StandIn(routes) as server, polling(server.url) as take:
+        assessment = take()
+    assert assessment.ranks[0].reading.slots == 8
+    assert "s3cret" not in repr(assessment)
+
+
+def test_lmdeploy_is_seen_to_fall_asleep_and_to_wake():
+    with StandIn({"/metrics": r.lmdeploy(STATE)}) as server, polling(server.url) as take:
+        for sleeping in (False, True, False):
+            server.routes["/is_sleeping"] = json.dumps({"is_sleeping": sleeping})
+            reading = take(5).ranks[0].reading
+            assert (reading.sleeping, reading.headroom is None) == (sleeping, sleeping)
 
 
 def test_a_query_is_kept():

@@ -5,7 +5,7 @@ import re
 import pytest
 from pytest import approx
 
-from kvgauge.outputs.exposition import Exposition
+from kvgauge.outputs.exposition import metrics_page
 from kvgauge.pipeline import Monitor
 from kvgauge.settings import Settings
 from kvgauge.sources.recording import read_recording
@@ -46,7 +46,7 @@ def test_multiprocess_usage_is_true_even_without_the_old_gauge(name):
 
 def test_both_eras_give_the_same_families():
     def families(name):
-        page = Exported(Exposition().page([replayed(name)[80]]))
+        page = Exported(metrics_page([replayed(name)[80]]).decode())
         return {sample.name.removeprefix("kvgauge_") for sample in page.samples}
 
     old, new = families("vllm-0.10.2-healthy-shared-prefix"), families("vllm-0.36.0-healthy-shared-prefix")

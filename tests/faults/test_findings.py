@@ -8,7 +8,7 @@ import types
 import pytest
 
 from kvgauge import limits
-from kvgauge.engines.llamacpp import PROPS, LlamaCpp
+from kvgauge.engines.llamacpp import LlamaCpp
 from kvgauge.errors import UserError
 from kvgauge.estimate.cost import CostModel
 from kvgauge.estimate.flow import Flow
@@ -52,7 +52,7 @@ def test_a_histogram_holds_whole_requests(count, exported):
 
 @pytest.mark.parametrize(("given", "slots"), [(4, 4), (True, None), (10**400, None)], ids=["4", "true", "huge"])
 def test_a_side_endpoint_gives_only_numbers_that_a_recording_can_hold(given, slots):
-    assert LlamaCpp.facts({PROPS: {"total_slots": given}}).slots == slots
+    assert LlamaCpp.facts({"/props": {"total_slots": given}}).slots == slots
 
 
 def test_a_recording_has_no_negative_time(tmp_path):
@@ -64,10 +64,9 @@ def test_a_recording_has_no_negative_time(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("window: !!bool soon", "not of the type that its tag names"),
-        ("window: !!timestamp soon", "not of the type that its tag names"),
-        ('token_file: "\\0"', "token_file: Expected `str`"),
-        ("role: decode.", "expected one of unified, prefill, decode"),
+        ("window: !!bool soon", "not a length of time"),
+        ('token_file: "\\0"', "token_file: expected text with no NUL"),
+        ("role: decode.", "not one of unified, prefill, decode"),
         ("metric_names:\n\ta: b", "use plain spaces"),
         ("role: decode\nwindow:\xa060\nlisten: a:1", "use plain spaces"),
         ("engine_url: http://user:1234/rest@127.0.0.1:1", "%2F"),

@@ -20,9 +20,9 @@ from kvgauge.diagnosis.engine import diagnose
 from kvgauge.diagnosis.incidents import Chronicle
 from kvgauge.errors import PageError, UserError
 from kvgauge.outputs.document import document
-from kvgauge.outputs.exposition import OPENMETRICS, Exposition
+from kvgauge.outputs.exposition import OPENMETRICS, metrics_page, pod_page
+from kvgauge.outputs.status.board import Board
 from kvgauge.outputs.status.page import status_page
-from kvgauge.outputs.status.trends import Trend
 from kvgauge.outputs.terminal.incidents import incident_report
 from kvgauge.outputs.terminal.report import report
 from kvgauge.pipeline import Monitor
@@ -30,7 +30,7 @@ from kvgauge.scrape import Facts, Scrape
 from kvgauge.settings import Settings, read_file
 from kvgauge.sources.client import Client
 from kvgauge.sources.recording import read_recording
-from kvgauge.sources.site import Site
+from kvgauge.sources.site import sites_of
 from tests.engines import renderers as r
 from tests.faults.engines import PAGE, assert_valid
 from tests.support.pages import RECORDINGS
@@ -110,20 +110,20 @@ def scrapes(source, random):
 
 
 def through_every_output(run):
-    monitor, exposition, chronicle, trend = Monitor("fuzz", Settings()), Exposition(), Chronicle(), Trend()
+    monitor, chronicle, board = Monitor("fuzz", Settings()), Chronicle(), Board()
     for scrape in run:
         assessment = monitor.observe(scrape)
         chronicle.add(assessment)
-        trend.add(assessment)
-        page = exposition.page([assessment], OPENMETRICS)
+        board.add(assessment)
+        page = metrics_page([assessment], OPENMETRICS).decode()
         assert not (false := re.findall(r"(?m)^kvgauge.* (?:-(?!0.0$)\S+|nan|inf)$", page)), false
         diagnosis = diagnose(assessment)
         json.dumps(document(diagnosis, explain=True), allow_nan=False)
     assert_valid(page)
-    assert_valid(exposition.pod_page([assessment], OPENMETRICS))
+    assert_valid(pod_page([assessment], OPENMETRICS).decode())
     with suppress(PageError):
         monitor.repaired_page()
-    status_page([assessment], {"fuzz": trend})
+    status_page(board, [assessment], {})
     json.dumps(asdict(chronicle.story()), allow_nan=False)
     Console(file=io.StringIO()).print(report(diagnosis, explain=True), incident_report(chronicle.story()))
 
@@ -224,4 +224,4 @@ def test_settings(tmp_path_factory, data):
         chosen = Settings(**read_file(file))
         assert msgspec.convert(msgspec.to_builtins(chosen), Settings) == chosen
         for url in chosen.engine_url:  # prepared, and never asked
-            assert Site(Client(url, chosen)).url("/metrics").host
+            assert sites_of(Client(url, chosen))[0].url("/metrics").host

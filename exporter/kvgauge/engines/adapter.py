@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 from kvgauge import limits
+from kvgauge.engines.names import Names
 from kvgauge.engines.probing import Answer, Location, Prober
 from kvgauge.page.page import Page
 from kvgauge.reading import Reading
@@ -37,9 +38,10 @@ class Flags(NamedTuple):
 
 
 class Adapter(ABC):
-    """Only `engine`, `recognises` and `read` are required."""
+    """Only `engine`, `names`, `recognises` and `read` are required."""
 
     engine: ClassVar[str]  # the value of the `engine` label
+    names: ClassVar[tuple[Names, ...]] = ()  # what it reads
     flags: ClassVar[Flags] = Flags()
     # The default limit on running requests; assumed until the real one is known.
     usual_slots: ClassVar[float] = 256
@@ -50,7 +52,6 @@ class Adapter(ABC):
     default_port: ClassVar[int | None] = None
     metrics_switch: ClassVar[str | None] = None  # what makes it serve its page, where it would answer 404
     owner: ClassVar[str | None] = None  # its `owned_by` in /v1/models
-    metric_prefixes: ClassVar[tuple[str, ...]] = ()
 
     # Its endpoints. Every path must be harmless to the engine.
     page_paths: ClassVar[tuple[str, ...]] = ("/metrics",)

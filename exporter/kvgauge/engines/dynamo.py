@@ -3,6 +3,7 @@
 from kvgauge.engines.adapter import Adapter, Quirk
 from kvgauge.engines.arithmetic import rest, share
 from kvgauge.engines.dynamo_frontend import Frontend
+from kvgauge.engines.names import LATENCIES, Names, each
 from kvgauge.page.page import Page
 from kvgauge.reading import Reading, Role
 from kvgauge.scrape import Facts
@@ -12,10 +13,22 @@ WORKER_ORIGIN = "1 - dynamo_component_gpu_cache_usage_percent"
 
 _FRONTEND, _WORKER = "dynamo_frontend_", "dynamo_component_"
 _POOLS = ("total_blocks", "gpu_cache_usage_percent", "kvstats_total_blocks")
+_NAMES = (
+    Names(
+        "dynamo_frontend_",
+        "active_requests inflight_requests queued_requests",
+        "model_max_num_seqs model_rejection_total output_tokens_total router_queue_pending_requests"
+        + " worker_active_decode_blocks"
+        + each("cached_tokens input_sequence_tokens output_sequence_tokens", "sum count")
+        + LATENCIES,
+    ),
+    Names("dynamo_component_", "total_blocks gpu_cache_usage_percent kvstats_total_blocks", "kvstats_active_blocks"),
+)
 
 
 class Dynamo(Adapter):
     engine = "dynamo"
+    names = _NAMES
     wraps_engines = True
 
     def __init__(self, settings: Settings) -> None:

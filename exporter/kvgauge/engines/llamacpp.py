@@ -7,6 +7,7 @@ from urllib.parse import urlencode
 
 from kvgauge.engines.adapter import Adapter, Flags, Quirk, dig
 from kvgauge.engines.arithmetic import highest, plus, rest
+from kvgauge.engines.names import Names
 from kvgauge.engines.probing import Answer, Location, Prober, RefusedError
 from kvgauge.page.page import Page, View
 from kvgauge.reading import Pace, Reading, Totals
@@ -28,10 +29,21 @@ _PREFIXES = ("llamacpp:", "llamacpp_")
 _CORE = ("requests_processing", "requests_deferred", "prompt_tokens_total", "tokens_predicted_total")
 # Rounded more coarsely than this, the count of steps stands still for long on a working server.
 _COARSEST_STEP = 10
+_NAMES = (
+    Names(
+        "llamacpp: llamacpp_",
+        "requests_processing requests_deferred",
+        """
+        kv_cache_usage_ratio n_busy_slots_per_decode n_decode_total prompt_seconds_total prompt_tokens_cached_total
+        prompt_tokens_total tokens_predicted_seconds_total tokens_predicted_total
+        """,
+    ),
+)
 
 
 class LlamaCpp(Adapter):
     engine = "llama.cpp"
+    names = _NAMES
     flags = Flags(
         slots="--parallel",
         pool="--ctx-size",
@@ -40,7 +52,6 @@ class LlamaCpp(Adapter):
     )
     side_paths = (_PROPS,)
     product, default_port = "llama.cpp", 8080
-    metric_prefixes = _PREFIXES
     woken_by_reading = True
     health_path = "/health"  # /metrics is a task on the inference loop (llama.cpp#24866)
     usual_slots = 4

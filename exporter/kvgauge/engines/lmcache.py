@@ -5,6 +5,7 @@ from typing import Any
 
 from kvgauge.engines.adapter import Adapter, Quirk, dig
 from kvgauge.engines.arithmetic import either, share
+from kvgauge.engines.names import Names
 from kvgauge.page.page import Page, View
 from kvgauge.reading import WHOLE_SERVER, Reading, Tier
 from kvgauge.scrape import Facts
@@ -17,10 +18,19 @@ _IN_PROCESS = (
     "num_lookup_tokens_total",
     "num_hit_tokens_total",
 )
+_NAMES = (
+    Names(
+        "lmcache: lmcache_",
+        "local_cache_usage local_cpu_evict_keys_count_total num_lookup_tokens_total num_hit_tokens_total",
+        "local_storage_usage num_remote_read_requests_total num_remote_write_requests_total",
+    ),
+    Names("lmcache_mp_", "l1_usage_ratio l1_memory_usage_bytes", "l1_evicted_chunks_total l1_evicted_keys_total"),
+)
 
 
 class LmCache(Adapter):
     engine = "lmcache"
+    names = _NAMES
     side_paths = ("/lmc_version",)
     poll_interval = 5.0
 

@@ -9,6 +9,7 @@ import msgspec
 
 from kvgauge.engines.adapter import Adapter, Flags, Quirk, dig
 from kvgauge.engines.arithmetic import either, highest, minus, plus, rest
+from kvgauge.engines.names import LATENCIES, REQUEST_SIZES, Names, each
 from kvgauge.page.page import Page, View
 from kvgauge.reading import Pace, Reading, Totals
 from kvgauge.scrape import Facts
@@ -27,10 +28,24 @@ _PREFIXES = ("lmdeploy:", "lmdeploy_")
 _CORE = ("gpu_cache_usage_perc", "num_requests_running", "num_requests_waiting", "prompt_tokens_total")
 _ENGINE_INFO, _IS_SLEEPING = "/distserve/engine_info", "/is_sleeping"
 _PACE = Pace(period=10, linger=10)
+_NAMES = (
+    Names(
+        "lmdeploy: lmdeploy_",
+        "gpu_cache_usage_perc num_requests_running num_requests_waiting",
+        """
+        cached_tokens_total generation_tokens_total num_api_requests_routed num_api_requests_waiting
+        num_requests_unfinished prompt_tokens_total request_success_total
+        """
+        + each("iter_token_latency")
+        + LATENCIES
+        + REQUEST_SIZES,
+    ),
+)
 
 
 class LmDeploy(Adapter):
     engine = "lmdeploy"
+    names = _NAMES
     flags = Flags(
         slots="--max-batch-size",
         pool="--cache-max-entry-count",
@@ -42,7 +57,6 @@ class LmDeploy(Adapter):
     changing_paths = (_IS_SLEEPING,)
     product, default_port, owner = "LMDeploy", 23333, "lmdeploy"
     metrics_switch = "--enable-metrics before 0.11, and no --disable-metrics after"
-    metric_prefixes = _PREFIXES
     usual_slots = 128
     poll_interval = 2.0  # only its counters move between two ticks
 

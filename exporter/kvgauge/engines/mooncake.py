@@ -2,16 +2,28 @@
 
 from kvgauge.engines.adapter import Adapter, Quirk
 from kvgauge.engines.arithmetic import either, plus, share
+from kvgauge.engines.names import Names
 from kvgauge.page.page import Page, View
 from kvgauge.reading import WHOLE_SERVER, Reading, Tier
 from kvgauge.scrape import Facts
 
 _MEDIA = ("total_file_capacity_bytes", "allocated_file_size_bytes"), ("total_nof_capacity_bytes", "nof_allocated_bytes")
 _UNLIMITED = 2.0**62  # some releases give the largest integer as the size of a file system with no limit
+_NAMES = (
+    Names(
+        "master_",
+        "total_capacity_bytes",
+        """
+        allocated_bytes allocated_file_size_bytes evicted_key_count evicted_key_count_mem evicted_key_count_nof
+        nof_allocated_bytes total_file_capacity_bytes total_nof_capacity_bytes
+        """,
+    ),
+)
 
 
 class Mooncake(Adapter):
     engine = "mooncake"
+    names = _NAMES
     poll_interval = 5.0
 
     @classmethod

@@ -5,6 +5,7 @@ from typing import Any
 
 from kvgauge.engines.adapter import Adapter, Flags, Quirk, dig
 from kvgauge.engines.arithmetic import either, minus, plus, share
+from kvgauge.engines.names import Names
 from kvgauge.page.page import Page, View
 from kvgauge.reading import Reading, Totals
 from kvgauge.scrape import Facts
@@ -13,10 +14,21 @@ UNWRITTEN = Quirk("tgi_no_traffic_yet", "waiting", "Gauges that no request has t
 
 _INFO = "/info"
 _CORE = ("request_count", "queue_size", "batch_current_size", "batch_current_max_tokens", "batch_max_total_tokens")
+_NAMES = (
+    Names(
+        "tgi_",
+        "request_count queue_size batch_current_size",
+        """
+        batch_current_max_tokens batch_inference_duration_count batch_inference_duration_sum batch_inference_success
+        batch_max_total_tokens request_failure request_generated_tokens_sum request_input_length_sum request_success
+        """,
+    ),
+)
 
 
 class Tgi(Adapter):
     engine = "tgi"
+    names = _NAMES
     flags = Flags(
         slots="--max-concurrent-requests",
         pool="--cuda-memory-fraction",
@@ -26,12 +38,11 @@ class Tgi(Adapter):
     side_paths = (_INFO,)
     usual_slots = 128
     product, default_port = "TGI", 3000
-    metric_prefixes = ("tgi_",)
     starts_blank = True
 
     @classmethod
     def recognises(cls, page: Page) -> bool:
-        return page.prefix(cls.metric_prefixes, _CORE) is not None
+        return page.prefix(["tgi_"], _CORE) is not None
 
     @classmethod
     def facts(cls, answers: Mapping[str, Any]) -> Facts:

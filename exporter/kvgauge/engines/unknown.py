@@ -30,10 +30,10 @@ def advice(page: Page, adapters: Sequence[type[Adapter]]) -> str:
     if start.startswith("<"):
         return "this is HTML, not a Prometheus page; give the engine's own address, not a proxy's or a web UI's"
     if "\0" in start or (not _SAMPLE.search(start) and not start.startswith("#")):
-        return "this is not a Prometheus page in plain text; save one with curl http://HOST:PORT/metrics"
+        return "this is not a Prometheus page in UTF-8 or in UTF-16 with a byte order mark; save one with curl http://HOST:PORT/metrics"
     if any(name.startswith("kvgauge_") for name in page.names):
         return OWN_PAGE
-    prefixes = tuple(prefix for adapter in adapters for prefix in adapter.metric_prefixes)
+    prefixes = tuple(prefix for adapter in adapters for names in adapter.names for prefix in names.prefixes.split())
     if any(name.startswith(prefixes) for name in page.names):
         return "no engine recognised: its usual metrics are missing; if they were renamed, map them with metric_names"
     return (

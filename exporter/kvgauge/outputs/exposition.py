@@ -10,7 +10,7 @@ from prometheus_client.openmetrics import exposition as openmetrics
 from prometheus_client.utils import floatToGoString
 
 from kvgauge.assessment import Assessment
-from kvgauge.outputs.catalog import ENGINE_METRICS, FOLDED_METRICS, POD_SATURATION, RANK_METRICS, Metric
+from kvgauge.outputs.catalog import ENGINE_METRICS, FOLDED_METRICS, POD_SATURATION, PROMETHEUS_UP, RANK_METRICS, Metric
 from kvgauge.page.families import Families
 from kvgauge.reading import Histogram
 from kvgauge.signals.pod import replicas, scheduling_ranks
@@ -18,11 +18,6 @@ from kvgauge.signals.pod import replicas, scheduling_ranks
 PREFIX = "kvgauge_"
 _RANK_METRICS = tuple(metric for group in RANK_METRICS.values() for metric in group)
 METRICS: tuple[Metric[Any], ...] = (*ENGINE_METRICS, *_RANK_METRICS, POD_SATURATION)
-PROMETHEUS_UP: Metric[bool | None] = Metric(
-    "prometheus_up",
-    "1 while the Prometheus of --prometheus-url answers and has engines' series. At 0, no engine is exported.",
-    lambda up: up,
-)
 _OWN_LABELS = {"target", "model", "role", "rank", "le", *(label for metric in METRICS for label in metric.labels)}
 
 

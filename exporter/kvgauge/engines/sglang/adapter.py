@@ -8,6 +8,7 @@ from kvgauge.engines.servers import with_server
 from kvgauge.engines.sglang import quirks as known
 from kvgauge.engines.sglang import totals
 from kvgauge.engines.sglang.copies import counted_once, process
+from kvgauge.engines.sglang.names import NAMES
 from kvgauge.engines.sglang.rank import counts_events, read_rank
 from kvgauge.engines.vllm import ray
 from kvgauge.page.page import Page, View
@@ -27,6 +28,7 @@ _RESTFUL_INTERVAL = 3.0  # before 1.0.1 the page is rendered on the loop that st
 
 class Sglang(Adapter):
     engine = "sglang"
+    names = NAMES
     flags = Flags(
         slots="--max-running-requests",
         pool="--mem-fraction-static",
@@ -39,7 +41,6 @@ class Sglang(Adapter):
     )
     product, default_port, owner = "SGLang", 30000, "sglang"
     metrics_switch = "--enable-metrics"
-    metric_prefixes = _PREFIXES
     side_paths = (_LOADS,)
     older_paths: ClassVar = {_LOADS: _SERVER_INFO}
     usual_slots = 2048  # the least that it derives from the pool's size

@@ -8,6 +8,7 @@ from typing import Any
 from kvgauge.engines import dynamo
 from kvgauge.engines.adapter import Adapter, Flags, Quirk, dig
 from kvgauge.engines.arithmetic import Part, either, minus, plus, rest, share
+from kvgauge.engines.names import LATENCIES, REQUEST_SIZES, Names
 from kvgauge.engines.probing import Location, Prober
 from kvgauge.engines.servers import with_server
 from kvgauge.engines.tensorrt.blocks import Blocks, DevicePool
@@ -37,10 +38,26 @@ _PAGE = "/prometheus/metrics"
 _OPTIONS = "return_perf_metrics: true and enable_iter_perf_stats: true"
 _OWN_SERIES = re.compile(r"^(?:trtllm[_:]|request_success_total)", re.MULTILINE)
 _STATISTICS = re.compile(r"\s*\[\s*[\]{]")  # a JSON list of steps
+_NAMES = (
+    Names(
+        "trtllm_ trtllm:",
+        "kv_cache_utilization num_requests_running num_scheduled_requests request_success_total",
+        """
+        generation_tokens_total kv_cache_config_info kv_cache_free_blocks kv_cache_hit_rate kv_cache_max_blocks
+        kv_cache_missed_blocks_total kv_cache_reused_blocks_total kv_cache_tier_bytes kv_cache_tokens_per_block
+        max_num_active_requests model_config_info num_paused_requests num_requests_waiting prompt_cache_hit_tokens_total
+        prompt_cached_tokens_per_request_count prompt_cached_tokens_total prompt_tokens_total
+        request_decode_time_seconds_sum
+        """
+        + LATENCIES
+        + REQUEST_SIZES,
+    ),
+)
 
 
 class TrtllmServe(Adapter):
     engine = "tensorrt-llm"
+    names = _NAMES
     flags = Flags(
         slots="--max_batch_size",
         pool="--kv_cache_free_gpu_memory_fraction",
@@ -51,7 +68,6 @@ class TrtllmServe(Adapter):
     )
     product, owner = "trtllm-serve", "tensorrt_llm"
     metrics_switch = f"{_OPTIONS} in its options, to serve {_PAGE}"
-    metric_prefixes = _PREFIXES
     page_paths = (_PAGE,)
     side_paths = ("/version",)
     starts_blank = True

@@ -4,6 +4,7 @@ from collections import Counter
 
 from kvgauge.engines.adapter import Adapter, Flags, Quirk
 from kvgauge.engines.arithmetic import either, minus, plus
+from kvgauge.engines.names import Names
 from kvgauge.engines.tensorrt.blocks import Blocks, DevicePool
 from kvgauge.engines.tensorrt.requests import LAST_BATCH, at_limit
 from kvgauge.page.page import Page, View
@@ -12,10 +13,21 @@ from kvgauge.scrape import Facts
 from kvgauge.settings import Settings
 
 _BLOCKS, _REQUESTS = _CORE = "nv_trt_llm_kv_cache_block_metrics", "nv_trt_llm_request_metrics"
+_NAMES = (
+    Names(
+        "nv_",
+        "trt_llm_kv_cache_block_metrics trt_llm_request_metrics",
+        """
+        inference_pending_request_count inference_request_failure inference_request_success llm_input_token_len_sum
+        llm_output_token_len_sum
+        """,
+    ),
+)
 
 
 class Triton(Adapter):
     engine = "tensorrt-llm"
+    names = _NAMES
     flags = Flags(
         slots="trtllm-build --max_batch_size",
         pool="kv_cache_free_gpu_mem_fraction",

@@ -9,6 +9,7 @@ from kvgauge.engines.adapter import Adapter, Flags, Quirk, dig
 from kvgauge.engines.vllm import quirks as known
 from kvgauge.engines.vllm import ray
 from kvgauge.engines.vllm.engine_page import Repair, with_both_names
+from kvgauge.engines.vllm.names import NAMES
 from kvgauge.engines.vllm.rank import Memory, Setup, offloads_to_host, read_rank
 from kvgauge.engines.vllm.roles import detected_role
 from kvgauge.engines.vllm.tiers import InProcessLmCache
@@ -34,6 +35,7 @@ class _Place(NamedTuple):
 
 class Vllm(Adapter):
     engine = "vllm"
+    names = NAMES
     flags = Flags(
         slots="--max-num-seqs",
         pool="--gpu-memory-utilization",
@@ -45,7 +47,6 @@ class Vllm(Adapter):
         kv_events="""--kv-events-config '{"enable_kv_cache_events": true, "publisher": "zmq"}'""",
     )
     product, default_port = "vLLM", 8000
-    metric_prefixes = _PREFIXES
     page_paths = ("/metrics", "/v1/metrics")  # the second is NIM's
     side_paths = ("/version", "/v1/models", _SERVER_INFO)
 
