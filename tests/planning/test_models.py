@@ -55,6 +55,7 @@ ATTENTION = {
     ),
     "internvl": ({"model_type": "internvl_chat", "llm_config": model("internlm2")}, {None: 32 * LAYER}),
     "omni": ({"thinker_config": {"text_config": model("qwen2_5_omni_text")}}, {None: 32 * LAYER}),
+    "speculators drafter": ({"transformer_layer_config": model("llama", 1)}, {None: LAYER}),
     "no family": (model(None), {None: 32 * LAYER}),
     "family named outside": (
         {"model_type": "gemma3", "text_config": {"num_hidden_layers": 6}},

@@ -83,8 +83,13 @@ def _read_config(path: Path) -> dict[str, Any]:
     try:
         # Not msgspec: real configs hold Infinity, which only Python's own reader takes.
         document = json.loads(data)
-    except (ValueError, RecursionError) as error:
-        raise UserError(f"{path} is not JSON: {error}") from None
+    except json.JSONDecodeError as error:
+        raise UserError(
+            f"{path} is not JSON from line {error.lineno}, column {error.colno}. Engines too refuse a config that "
+            "is empty or has comments or trailing commas."
+        ) from None
+    except (ValueError, RecursionError):
+        raise UserError(f"{path} is not JSON: give the model's config.json") from None
     if not isinstance(document, dict):
         raise UserError(f"{path} is not a model's config.json: it holds no JSON object")
     return document

@@ -13,7 +13,8 @@ Size = Annotated[int, msgspec.Meta(ge=0, le=2**40)]
 Name = Annotated[str, msgspec.Meta(pattern=r"\A[\w. -]{0,80}\Z")]
 
 _EXPECTED = {Size: "a whole number that is not negative", Name: "a short name", bool: "true or false"}
-_LANGUAGE_MODEL_KEYS = ("text_config", "llm_config", "language_config", "thinker_config")
+# The last is where a drafter in the Speculators format has its layers.
+_LANGUAGE_MODEL_KEYS = ("text_config", "llm_config", "language_config", "thinker_config", "transformer_layer_config")
 # What a multimodal config says at its top level for the language model inside it.
 _INHERITED = ("dtype", "torch_dtype", "quantization_config", "is_encoder_decoder")
 
