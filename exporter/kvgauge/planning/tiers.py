@@ -1,6 +1,6 @@
 """What a prefix cache in host memory or on disk holds, and the hit rate that it would buy."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -16,7 +16,8 @@ class Curve(Protocol):
     def known_up_to(self) -> float: ...
     @property
     def estimated(self) -> bool: ...
-    def hit_ratio(self, cache_tokens: float) -> float: ...
+    @property
+    def hit_ratio(self) -> Callable[[float], float]: ...
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Tier:
 
 def tiers(question: Question, curve: Curve | None) -> Iterator[Tier]:
     pool, memory = question.pool, question.kv_memory
-    on_gpu = pool.capacity_tokens(memory) if memory else curve.pool_tokens if curve else None
+    on_gpu = (curve.pool_tokens if curve else None) or (memory and pool.capacity_tokens(memory))
     for name, room in question.tiers.items():
         # Each GPU offloads its own part, copies of heads included.
         tokens = pool.capacity_tokens(room // question.cache.parallel.gpus)

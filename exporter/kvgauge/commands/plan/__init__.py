@@ -16,10 +16,11 @@ from kvgauge.commands.plan.question import read_question
 from kvgauge.commands.sources import is_url
 from kvgauge.errors import UserError
 from kvgauge.outputs.terminal.text import show
+from kvgauge.planning.question import Question
 from kvgauge.planning.reports.growth import describe_growth
 from kvgauge.planning.reports.history import describe_history
 from kvgauge.planning.reports.sizing import describe_sizing
-from kvgauge.planning.sizing import size
+from kvgauge.planning.sizing import Sizing, size
 from kvgauge.planning.traffic.growth import Changes, Growth, Scenario, grow
 from kvgauge.planning.traffic.history import History, history
 from kvgauge.planning.traffic.measured import with_measured_load
@@ -49,7 +50,7 @@ def run(options: argparse.Namespace) -> None:
         parts += [part for one in growths for part in describe_growth(one)]
         question = question and with_measured_load(question, growths)
     if question:
-        sizing = size(question)
+        sizing = _size(question, options)
         document |= msgspec.to_builtins(sizing)
         parts += describe_sizing(sizing)
     if options.format == "json":
@@ -85,3 +86,18 @@ def _assessments(options: argparse.Namespace, chosen: settings.Settings) -> Iter
     if is_url(options.source):
         return watched(options.source, options.duration, chosen)
     return recorded(Path(options.source), chosen)
+
+
+def _size(question: Question, options: argparse.Namespace) -> Sizing:
+    recording = options.source and not is_url(options.source) and Path(options.source)
+    if not question.tiers or not (options.log or recording):
+        return size(question)
+    from kvgauge.commands.curves import read_curve
+
+    try:
+        curve = read_curve(options.log or recording, options.model)
+    except UserError:
+        if options.log:
+            raise
+        return size(question)  # a recording without KV events; the report says what is lacking
+    return size(question, curve)
