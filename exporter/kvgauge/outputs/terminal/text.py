@@ -4,9 +4,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from kvgauge.diagnosis.findings import Severity
-
-COLOURS: dict[Severity, str] = {"ok": "green", "unknown": "default", "warning": "yellow", "critical": "red"}
+COLOURS = {"ok": "green", "unknown": "default", "warning": "yellow", "critical": "red"}
 _PIPE_WIDTH = 120
 
 
