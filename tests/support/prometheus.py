@@ -33,6 +33,7 @@ STEP = 5
 class Prometheus:
     url: str
     client: httpx.Client
+    process: subprocess.Popen | None = None
     end: int | None = None  # Of the longest replayed recording.
 
     def query(self, expr, at=None):
@@ -52,18 +53,36 @@ class Prometheus:
 @contextmanager
 def serving(command, scratch):
     """Runs Prometheus or Alertmanager on a free loopback port, and yields a client once it is ready."""
+    with started(command, scratch) as server:
+        yield server.client
+
+
+@contextmanager
+def started(command, scratch, listen="--web.listen-address", ready=lambda client: client.get("/-/ready").is_success):
     address, log = f"127.0.0.1:{free_port()}", Path(scratch, "log")
     with (
         log.open("w") as output,
-        subprocess.Popen([*command, f"--web.listen-address={address}"], stderr=output) as process,
+        subprocess.Popen([*command, f"{listen}={address}"], stderr=output) as process,
         httpx.Client(base_url=f"http://{address}", trust_env=False, timeout=120) as client,
     ):
         try:
-            eventually(lambda: process.poll() is not None or client.get("/-/ready").is_success, 120)
+            eventually(lambda: process.poll() is not None or ready(client), 120)
             assert process.poll() is None, log.read_text()
-            yield client
+            yield Prometheus(str(client.base_url), client, process)
         finally:
             process.terminate()
+
+
+@contextmanager
+def victoria_metrics(samples):
+    """VictoriaMetrics holding these (series, value, time) samples."""
+    with tempfile.TemporaryDirectory() as scratch:
+        command = [program("victoria-metrics"), f"-storageDataPath={scratch}/data", "-retentionPeriod=100y"]
+        with started(command, scratch, "-httpListenAddr", lambda client: client.get("/health").is_success) as server:
+            lines = "".join(f"{series} {value} {round(at * 1000)}\n" for series, value, at in samples)
+            server.client.post("/api/v1/import/prometheus", content=lines).raise_for_status()
+            server.client.get("/internal/force_flush").raise_for_status()
+            yield server
 
 
 @contextmanager
@@ -78,8 +97,8 @@ def running(config=None, data=None, *, major=2, flags=()):
             f"--storage.tsdb.path={data or Path(scratch, 'data')}",
             *flags,
         ]
-        with serving(command, scratch) as client:
-            yield Prometheus(str(client.base_url), client)
+        with started(command, scratch) as server:
+            yield server
 
 
 def backfill(data, samples):

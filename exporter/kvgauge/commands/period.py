@@ -39,6 +39,12 @@ def check_source(options: argparse.Namespace, name: str, given: object) -> None:
             raise UsageError(f"--{flag.replace('_', '-')} is for reading Prometheus, and does not go with {name}")
 
 
+def check_selector(chosen: settings.Settings) -> None:
+    """Without Prometheus the default engine would be read, and pass for the servers that were asked for."""
+    if chosen.selector and not chosen.prometheus_url:
+        raise UsageError("--selector needs --prometheus-url")
+
+
 def _moment(flag: str, given: str, now: float) -> float:
     text = given.strip().upper().removeprefix("NOW").removesuffix(" AGO").lstrip("-")
     try:

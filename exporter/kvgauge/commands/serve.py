@@ -1,7 +1,7 @@
 import argparse
 
 from kvgauge import settings
-from kvgauge.commands.period import check_source
+from kvgauge.commands.period import check_selector, check_source
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -14,4 +14,5 @@ def run(options: argparse.Namespace) -> None:
 
     chosen = settings.load(options)
     check_source(options, "--engine-url", options.engine_url)
+    check_selector(chosen)
     run_sidecar(chosen)

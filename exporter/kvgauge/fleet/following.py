@@ -47,10 +47,7 @@ class EngineFollower:
     async def _poll(self, engine: LiveEngine, address: Address, listener: Listener) -> None:
         async with aclosing(poll(engine, address)) as polls:
             async for _ in polls:
-                for assessment in self._fleet.publish():
-                    listener.forget(assessment)
-                for assessment in address.latest:
-                    listener.changed(assessment)
+                pass_on(address, self._fleet, listener)
 
 
 class PrometheusFollower:
@@ -113,6 +110,14 @@ class PrometheusFollower:
             log.warning("%s", problem)
         else:
             log.info("%s has engines' samples again", self._recent.name)
+
+
+def pass_on(address: Address, fleet: Fleet, listener: Listener) -> None:
+    """Tells the listener what came of the address's last poll."""
+    for assessment in fleet.publish():
+        listener.forget(assessment)
+    for assessment in address.latest:
+        listener.changed(assessment)
 
 
 def follower_of(fleet: Fleet) -> EngineFollower | PrometheusFollower:

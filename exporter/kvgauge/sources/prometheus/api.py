@@ -24,6 +24,7 @@ _ADVICE = {
     401: "give a bearer token with --token-file or KVGAUGE_TOKEN, or user:password@ in the URL; Mimir needs --tenant",
     403: "these credentials may not run queries; check them, and --tenant",
     404: "give the base URL, with any prefix, such as /prometheus for Mimir or /select/0/prometheus for vmselect",
+    405: "kvgauge sends its queries by POST; is this a query API, and does a proxy before it allow that?",
     429: "it limits the rate of queries; try again later, or choose fewer servers with --selector",
 }
 
@@ -60,20 +61,21 @@ class Api:
         try:
             given = httpx.URL(settings.prometheus_url or "")
             url = given.copy_with(userinfo=b"", fragment=None, query=None)
-            self._url = url.copy_with(path=_PAST_BASE.sub("/api/v1/query", url.path, count=1))
+            self._url = url.copy_with(raw_path=_PAST_BASE.sub("/api/v1/query", url.raw_path.decode(), count=1).encode())
             self.name = f"Prometheus at {url.netloc.decode()}"
         except (httpx.InvalidURL, UnicodeError):
             raise UserError("--prometheus-url is not a valid URL") from None
         if not re.fullmatch(r"[!-~]*", settings.tenant or ""):
             raise UserError("--tenant must be one word")
         self._settings = settings
-        self._secrets = [given.password, settings.tenant, *given.params.values()]
+        parameters = {name: value for name, value in given.params.items() if not re.match(r"g\d+\.", name)}  # the UI's
+        self._secrets = [given.password, settings.tenant, *parameters.values()]
         self._client = httpx.Client(
             auth=(given.username, given.password) if given.userinfo else None,
             headers={"User-Agent": f"kvgauge/{__version__}"}
             | ({"X-Scope-OrgID": settings.tenant} if settings.tenant else {}),
             # Thanos would otherwise leave out the series of a store that is down.
-            params={"partial_response": "false", **given.params} if given.path != "/graph" else {},
+            params={"partial_response": "false", **parameters},
             verify=trust(url, settings),
             timeout=_TIMEOUT,
             trust_env=False,
@@ -125,7 +127,9 @@ class Api:
             return PrometheusError(f"{said}: give the URL that it redirects to; a login page needs a token instead")
         if status == 200:
             return PrometheusError(f"{failed} did not answer as a query API does; is this an engine or Grafana?")
-        return PrometheusError(f"{said}: {'check --selector' if status == 400 else 'check its health and its log'}")
+        if status == 400:
+            return PrometheusError(f"{said}: {'check --selector' if reason else 'should the URL begin with https://?'}")
+        return PrometheusError(f"{said}: check its health and its log")
 
 
 def _unreachable(error: httpx.HTTPError) -> str:

@@ -18,6 +18,7 @@ Scraped = tuple[Scrape, Page | None]
 _SEARCH_SECONDS = 7200  # of a past range, searched for engines at once; it is the length of Prometheus's blocks
 _SAMPLES_IN_MEMORY = 300_000
 _SERIES_PER_MARKER = 35  # about as many as are read from vLLM and SGLang
+_USUAL_INTERVAL = 15.0
 _UP_IS_0 = "Prometheus cannot scrape it (up is 0)"
 _NO_SERIES = (
     "Prometheus scrapes it, but gets no engine's series; it may be loading, or they may be dropped by relabeling"
@@ -54,7 +55,7 @@ class Reader:
             starts = {origin: max(self.servers[origin.server].last, start if recent else done) for origin in targets}
             # Whole scrapes of the whole fleet are held at once, so that they can be given in order of time.
             scrapes = max(_SAMPLES_IN_MEMORY // series, 4)
-            done = min(max(done, min(starts.values())) + scrapes * self.interval, end)
+            done = min(max(done, min(starts.values())) + scrapes * (self.interval or _USUAL_INTERVAL), end)
             yield from self._scrapes(
                 targets, self._fetcher.fetch(targets, starts, done), start, end if recent else None
             )
@@ -65,9 +66,9 @@ class Reader:
         self.api.close()
 
     @property
-    def interval(self) -> float:
-        """The shortest time between one server's scrapes. Until it is known, the usual one."""
-        return min((server.interval for server in self.servers.values() if server.interval), default=15)
+    def interval(self) -> float | None:
+        """The shortest time between one server's scrapes."""
+        return min((server.interval for server in self.servers.values() if server.interval), default=None)
 
     def nothing_found(self, since: float, until: float) -> PrometheusError:
         matching = f" that match {self._selector}" if self._selector else ""

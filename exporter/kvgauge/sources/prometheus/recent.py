@@ -16,7 +16,7 @@ WARM_UP_SECONDS = 300.0  # of history that the first read gives, so that the sig
 _LONGEST_LAG = 60.0  # for which remote write may hold samples back
 _STALE_INTERVALS = 2.5  # so one missed scrape takes no server away
 _SHORTEST_SEARCH = 60.0  # seconds; long enough to find a server that is scraped more rarely than the others
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 1.0, 15.0
+_SHORTEST_PAUSE, _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 3.0, 15.0
 
 
 class _Instant(msgspec.Struct):
@@ -75,8 +75,9 @@ class Recent:
 
     @property
     def pause(self) -> float:
-        """Seconds between two reads."""
-        return self._poll_interval or min(max(self._reader.interval, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+        """Seconds between two reads: the scrape interval, once that is known."""
+        interval = self._reader.interval or _FIRST_PAUSE
+        return self._poll_interval or min(max(interval, _SHORTEST_PAUSE), _LONGEST_PAUSE)
 
     def close(self) -> None:
         self._reader.close()

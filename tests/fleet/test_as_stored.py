@@ -1,0 +1,172 @@
+"""One overloaded engine, stored in each of the ways that real monitoring stores it."""
+
+import gzip
+import json
+import re
+
+import pytest
+
+from kvgauge.errors import UserError
+from kvgauge.fleet import history
+from kvgauge.settings import Settings
+from tests.fleet.stored import holding, one_scrape, pod, read, scraped, scrapes_of, story_of
+from tests.support.places import DATA
+from tests.support.processes import kvgauge
+from tests.support.prometheus import START
+
+RUN = "vllm-0.36.0-overload-slots"
+STEP = 5
+ALL = slice(None, None, STEP)
+SCRAPES = len(scrapes_of(RUN)[ALL])
+COLLECTOR = pod("collector", "otel-0", "10.9.9.9:8889")
+PERIOD = "--since", START - 1, "--until", START + 600
+
+
+def overloaded(labels, part=ALL, **options):
+    return scraped(RUN, labels, part=part, **options)
+
+
+def down(labels, *seconds):
+    return [sample for second in seconds for sample in one_scrape(None, labels, START + second)]
+
+
+def fault(name, labels):
+    page = (DATA / "faults" / name).read_text()
+    return [sample for second in (0, 15) for sample in one_scrape(page, labels, START + second)]
+
+
+def samples():
+    yield from overloaded(pod("plain"))
+    yield from overloaded(pod("underscores"), edit=lambda text: text.replace("vllm:", "vllm_"))
+    yield from overloaded(pod("renamed"), edit=lambda text: text.replace(":num_requests_waiting{", ":queued{"))
+    yield from overloaded(pod("dropped"), edit=lambda text: None if re.search("_bucket|_info", text) else text)
+    # The pod has labels by the names of the engine's own.
+    clash = pod("clash", instance="10.0.2.1:8000", model_name="from-the-pod", engine="vllm", team='a"b')
+    yield from overloaded(clash, edit=lambda text: re.sub(r'\b(model_name="tiny|engine="0)', r"exported_\1", text))
+    for n in (1, 2):
+        inner = {"exported_job": "engines", "exported_instance": f"10.0.1.{n}:8000", "exported_pod": f"vllm-{n}"}
+        yield from overloaded(COLLECTOR | inner, target=COLLECTOR if n == 1 else COLLECTOR | inner)
+    # Two replicas of Prometheus scrape at moments of their own. In the second pair, one loses the pod half way.
+    for namespace in ("pair", "failover"):
+        first, second = (pod(namespace, prometheus_replica=name) for name in "ab")
+        yield from overloaded(first, slice(None, 50 if namespace == "failover" else None, STEP))
+        yield from overloaded(second, slice(2, None, STEP))
+    yield from down(pod("failover", prometheus_replica="a"), *range(50, 100, STEP))
+    yield from overloaded(pod("two-jobs"))
+    yield from overloaded(pod("two-jobs", instance="10.0.0.1:9488", job="kvgauge"), slice(1, None, STEP))
+    for port in (8000, 8001):
+        yield from overloaded(pod("two-ports", instance=f"10.0.0.1:{port}"))
+    for zone in "ab":
+        yield from overloaded(pod("zones", instance="localhost:8000", zone=zone))
+    # A rollout: one pod is deleted, one loads for a while, and one never starts. A router is down beside them.
+    old, new, broken = (pod("rollout", f"vllm-5d8f7c9b64-pod0{n}", f"10.0.3.{n}:8000") for n in range(3))
+    yield from [*overloaded(old, slice(0, 15, STEP)), *down(old, 15, 20)]
+    yield from [*down(new, 20, 25, 30), *overloaded(new, slice(0, 15, STEP), start=START + 35)]
+    yield from down(broken, *range(20, 50, STEP))
+    yield from down(pod("rollout", "router-7b9c8d6f55-x2k4z", "10.0.3.9:8000"), *range(0, 50, STEP))
+    yield from fault("router.prom", pod("router"))
+    yield from fault("sglang-gateway.prom", pod("gateway", "gateway-0", "10.0.4.1:29000"))
+    yield from fault("sglang-under-ray.prom", pod("ray", instance="10.0.5.1:8080"))
+    yield 'kvgauge_engine_up{namespace="own",pod="vllm-0"}', 1, START
+
+
+@pytest.fixture(scope="module")
+def prometheus():
+    with holding(samples(), major=3) as server:
+        yield server
+
+
+def readings(assessments):
+    return [
+        [(one.reading.model, one.reading.totals, one.saturation.ratio) for one in each.ranks] for each in assessments
+    ]
+
+
+def incidents(assessments):
+    return [(one.server, one.kind, one.cause) for one in story_of(assessments).incidents]
+
+
+def test_the_readings_are_those_of_the_pages(prometheus):
+    stored = read(prometheus, "plain")
+    paged = history.assessed(((scrape, None) for scrape in scrapes_of(RUN)[ALL]), Settings())
+    assert [one.ranks[0].reading for one in stored] == [one.ranks[0].reading for one in paged]
+    assert stored[0].labels == {"namespace": "plain", "pod": "vllm-0", "instance": "10.0.0.1:8000"}
+    assert incidents(stored) == [("plain/vllm-0", "saturated", "slots")]
+
+
+@pytest.mark.parametrize("namespace", ["underscores", "clash", "pair", "two-jobs", "renamed"])
+def test_the_way_of_storing_changes_nothing(prometheus, namespace):
+    aliases = {"vllm:queued": "vllm:num_requests_waiting"}
+    found, plain = read(prometheus, namespace, metric_names=aliases), read(prometheus, "plain")
+    assert readings(found)[:SCRAPES] == readings(plain)
+    assert len(found) == SCRAPES
+    assert found[-1].ranks[0].reading.capacity_tokens == plain[-1].ranks[0].reading.capacity_tokens is not None
+
+
+@pytest.mark.parametrize("namespace", ["dropped", "failover"])
+def test_the_incident_is_found_all_the_same(prometheus, namespace):
+    found = read(prometheus, namespace)
+    assert incidents(found) == [(f"{namespace}/vllm-0", "saturated", "slots")]
+    assert len(found) >= SCRAPES - 1
+
+
+def test_pods_behind_a_collector_keep_their_own_labels(prometheus):
+    assert {(one.labels["pod"], one.labels["instance"]) for one in read(prometheus, "collector")} == {
+        ("vllm-1", "10.0.1.1:8000"),
+        ("vllm-2", "10.0.1.2:8000"),
+    }
+
+
+@pytest.mark.parametrize(("namespace", "replicas"), [("two-ports", 1), ("zones", 2), ("gateway", 2)])
+def test_two_servers_and_the_replicas_that_they_make(prometheus, namespace, replicas):
+    found = {one.target: one for one in read(prometheus, namespace)}
+    assert [one.up for one in found.values()] == [True, True]
+    assert len({tuple(one.labels.items()) for one in found.values()}) == replicas
+
+
+def test_a_ray_replica_is_one_server_although_two_workers_publish_it(prometheus):
+    last = read(prometheus, "ray")[-1]
+    reading = last.ranks[0].reading
+    assert (last.labels["host"], reading.running, reading.totals.prompt_tokens) == ("r1", 12, 500_000)
+
+
+def test_in_a_rollout_only_the_pod_that_never_starts_is_an_incident(prometheus):
+    assert incidents(read(prometheus, "rollout")) == [("rollout/vllm-5d8f7c9b64-pod02", "down", None)]
+
+
+@pytest.mark.parametrize("namespace", ["router", "own", "nowhere"])
+def test_what_is_no_engine_is_not_found(prometheus, namespace):
+    with pytest.raises(UserError, match=rf'match \{{namespace="{namespace}"\}} from 2025-12-31 23:59:59.*loosen'):
+        read(prometheus, namespace)
+
+
+def test_a_selector_may_name_a_label_that_only_some_series_have(prometheus):
+    found = read(prometheus, selector="namespace='plain', model_name=~`tiny.*`")
+    assert found[-1].ranks[0].reading.capacity_tokens is not None
+
+
+def test_queries_shrink_to_the_servers_limit(prometheus):
+    both = [*overloaded(pod("zones", zone="a")), *overloaded(pod("zones", instance="10.0.0.2:8000", zone="b"))]
+    with holding(both, flags=["--query.max-samples=700"]) as limited:
+        assert readings(read(limited)) == readings(read(prometheus, "zones"))
+
+
+def test_the_table_goes_by_model_pod_and_clock(prometheus):
+    selector = '{namespace=~"plain|collector"}'
+    result = kvgauge(
+        "replay", "--prometheus-url", f"{prometheus.url}/graph?g0.expr=up", "--selector", selector, *PERIOD
+    )
+    assert "tiny: 3 incidents on 3 servers" in result.stdout, result.stderr
+    rows = re.findall(r"^(\S+) +2026-01-01 00:0\d:\d\d UTC .* saturated +slots", result.stdout, re.MULTILINE)
+    assert rows == ["collector/vllm-1", "collector/vllm-2", "plain/vllm-0"]
+
+
+def test_a_recorded_fleet_replays_as_prometheus_does(prometheus, tmp_path):
+    file, selector = tmp_path / "fleet.jsonl.gz", '{namespace=~"clash|rollout|two-ports"}'
+    result = kvgauge("record", "--prometheus-url", prometheus.url, "--selector", selector, *PERIOD, "-o", file)
+    assert result.returncode == 0, result.stderr
+    assert json.loads(gzip.decompress(file.read_bytes()).splitlines()[0])["labels"]["pod"]
+    again, direct = list(history.recorded(file, Settings())), read(prometheus, selector=selector)
+    assert [(one.target, one.labels) for one in again] == [(one.target, one.labels) for one in direct]
+    assert readings(again) == readings(direct)
+    assert [one.time for one in again] == pytest.approx([one.time for one in direct], abs=0.002, rel=0)

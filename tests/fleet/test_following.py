@@ -1,0 +1,164 @@
+"""`serve --prometheus-url`: against sidecars through a scraping Prometheus, and step by step against stored samples."""
+
+import asyncio
+import json
+import re
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+import yaml
+
+from kvgauge.errors import UserError
+from kvgauge.fleet.following import PrometheusFollower
+from kvgauge.fleet.monitors import Fleet
+from kvgauge.fleet.overview import Overview
+from kvgauge.settings import Settings
+from kvgauge.sources.prometheus import recent
+from kvgauge.sources.prometheus.api import Api, PrometheusError
+from tests.fleet.engines import LIGHT, SATURATED, steady_page
+from tests.fleet.stored import holding, one_scrape, pod
+from tests.support.processes import StandIn, eventually, sidecar
+from tests.support.prometheus import RULES, running
+
+NOW = int(time.time())
+
+
+@pytest.mark.parametrize("major", [2, 3])
+def test_a_followed_fleet_asks_for_the_replicas_that_its_sidecars_do(major):
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        rules = yaml.safe_load((RULES / "recording-rules.yaml").read_text())
+        (folder / "rules").write_text(yaml.safe_dump({"groups": [rules["groups"][0] | {"interval": "1s"}]}))
+        job = {"job_name": "all", "honor_labels": True, "file_sd_configs": [{"files": [f"{folder}/*.json"]}]}
+        if major == 3:  # the stand-in engines send no Content-Type
+            job["fallback_scrape_protocol"] = "PrometheusText0.0.4"
+        config = {"global": {"scrape_interval": "1s"}, "rule_files": [str(folder / "rules")], "scrape_configs": [job]}
+        prometheus = stack.enter_context(running(config, major=major))
+        fleet = stack.enter_context(sidecar("--prometheus-url", prometheus.url))
+        assert "no engine's series" in eventually(lambda: "no engine's" in fleet.log and fleet.log)
+        assert fleet.metrics()("prometheus_up") == 0
+
+        targets = [{"targets": [f"127.0.0.1:{fleet.port}"], "labels": {"job": "kvgauge"}}]
+        engines = [StandIn({"/metrics": lambda _, kind=kind: steady_page(kind)}) for kind in (SATURATED, LIGHT)]
+        for number, engine in enumerate(engines):
+            beside = stack.enter_context(sidecar("--engine-url", stack.enter_context(engine).url))
+            for job, port in (("engines", engine.port), ("kvgauge-sidecars", beside.port)):
+                labels = {"job": job, "namespace": "llm", "pod": f"vllm-{number}"}
+                targets.append({"targets": [f"127.0.0.1:{port}"], "labels": labels})
+        (folder / "new").write_text(json.dumps(targets))
+        (folder / "new").rename(folder / "targets.json")
+
+        def agreed(rule):
+            time.sleep(0.25)
+            values = {one["metric"]["job"]: float(one["value"][1]) for one in prometheus.query(f"model:kvgauge_{rule}")}
+            own = values.get("kvgauge")
+            return own if own == pytest.approx(values.get("kvgauge-sidecars", -1), rel=0.05) else None
+
+        eventually(lambda: agreed("replicas:count") == 2 and agreed("saturated_replicas:sum") == 1)
+        work, needed = eventually(
+            lambda: all(both := (agreed("replicas_of_work:sum"), agreed("replicas_needed:ceil"))) and both
+        )
+        assert work > 1
+        assert needed >= 2
+        page = fleet.metrics()
+        assert (page("prometheus_up"), page("saturated", namespace="llm", pod="vllm-0")) == (1, 1)
+
+        engines[1].routes["/metrics"] = (500, "")
+        page = fleet.when(lambda page: page("engine_up", pod="vllm-1") == 0)
+        assert page("pod_saturation_ratio", pod="vllm-1") is None
+
+
+def samples():
+    for second in range(-300, 300, 15):
+        at, page = NOW + second, steady_page(SATURATED, NOW + second)
+        yield from one_scrape(page, pod("llm", "stays", "10.0.0.1:8000"), at)
+        if second <= 15:
+            yield from one_scrape(page, pod("llm", "goes", "10.0.0.2:8000"), at)
+        if second >= 60:
+            yield from one_scrape(page, pod("llm", "comes", "10.0.0.3:8000"), at)
+        if second % 60 == 0:
+            yield from one_scrape(page, pod("llm", "slowly", "10.0.0.4:8000"), at)
+        if second <= -120:
+            yield from one_scrape(page, pod("llm", "went", "10.0.0.5:8000"), at)
+            yield from one_scrape(page, pod("old"), at)
+        yield from one_scrape(page if second < 15 else re.sub(r".*_total.*", "", page), pod("late"), at - 40)
+
+
+@pytest.fixture(scope="module")
+def prometheus():
+    with holding(samples()) as server:
+        yield server
+
+
+class Followed:
+    """A follower whose clock, and Prometheus's, the test moves."""
+
+    def __init__(self, prometheus, monkeypatch, namespace):
+        self.second, self.lag, self.failing = 0, 0, False
+        ask = Api.ask
+
+        def ask_then(api, query, expression, at=None):
+            if self.failing:
+                raise PrometheusError("it fails")
+            return ask(api, query, expression, NOW + self.second if at is None else at - self.lag)
+
+        monkeypatch.setattr(Api, "ask", ask_then)
+        monkeypatch.setattr(recent, "time", type("Clock", (), {"monotonic": lambda: self.second}))
+        self.fleet = Fleet(Settings(prometheus_url=prometheus.url, selector=f'namespace="{namespace}"'))
+        self._follower = PrometheusFollower(self.fleet)
+
+    def at(self, second):
+        self.second = second
+        asyncio.run(self._follower.read(Overview()))
+        return self.pods
+
+    @property
+    def pods(self):
+        return {monitor.assessment.labels["pod"]: monitor.assessment for monitor in self.fleet}
+
+
+def test_pods_are_shown_from_their_first_scrape_until_they_are_stale(prometheus, monkeypatch):
+    followed = Followed(prometheus, monkeypatch, "llm")
+    first = followed.at(1)
+    assert first.keys() == {"stays", "goes", "slowly"}
+    assert first["stays"].ranks[0].saturation.saturated, "the first read already has a history"
+    assert followed.at(46).keys() == {"stays", "goes", "slowly"}, "one missed scrape is not enough"
+    assert followed.at(61).keys() == {"stays", "comes", "slowly"}
+    last = followed.at(176)
+    assert last.keys() == {"stays", "comes", "slowly"}
+    assert last["stays"].polls["ok"] == first["stays"].polls["ok"] + 11, "each scrape is read once"
+
+
+def test_values_outlast_one_failed_read_but_not_an_outage(prometheus, monkeypatch):
+    followed = Followed(prometheus, monkeypatch, "llm")
+    followed.at(1)
+    followed.failing = True
+    for second, pods in ((16, 3), (200, 0), (215, 0)):
+        with pytest.raises(UserError):
+            followed.at(second)
+        assert len(followed.pods) == pods
+    followed.failing = False
+    assert followed.at(230)["stays"].ranks[0].watched >= 60
+
+
+def test_old_samples_are_not_shown_as_the_present(prometheus, monkeypatch):
+    followed = Followed(prometheus, monkeypatch, "old")
+    with pytest.raises(UserError, match="no engine's sample for 121 s"):
+        followed.at(1)
+    assert not followed.pods
+
+
+def test_samples_that_arrive_late_are_not_stale(prometheus, monkeypatch):
+    followed = Followed(prometheus, monkeypatch, "llm")
+    followed.lag = 40
+    assert all("stays" in followed.at(second) for second in (1, 16, 31))
+
+
+def test_a_scrape_that_has_arrived_in_part_is_left_for_the_next_read(prometheus, monkeypatch):
+    followed = Followed(prometheus, monkeypatch, "late")
+    last = followed.at(-20)["vllm-0"]
+    assert (last.time, bool(last.ranks[0].reading.totals.generation_tokens)) == (NOW - 40, True)
+    assert followed.at(-5)["vllm-0"].time == NOW - 10, "series that stay away were dropped"

@@ -1,0 +1,108 @@
+import json
+import os
+import pty
+import re
+import select
+import signal
+import subprocess
+import time
+
+import pytest
+
+from kvgauge.diagnosis.summary import summaries
+from kvgauge.outputs.exposition import metrics_page
+from kvgauge.sources.sidecars import assessments_on
+from tests.fleet.engines import LIGHT, SATURATED, steady_page
+from tests.fleet.stored import holding, one_scrape, pod
+from tests.support.pages import assess, replayed
+from tests.support.places import KVGAUGE, free_port
+from tests.support.processes import StandIn, eventually, kvgauge
+
+HOSTILE = "[red]calm\x1b[2J"
+
+
+def samples():
+    now = int(time.time())
+    for at in range(now - 120, now + 600, 15):  # Prometheus shows each when its time has come
+        for number in range(4):
+            light = steady_page(LIGHT, at).replace("larch-32b", HOSTILE)
+            yield from one_scrape(light, pod("calm", f"calm-{number}", f"10.0.0.{number}:8000"), at)
+        for number, kind in enumerate((LIGHT, SATURATED, SATURATED)):
+            yield from one_scrape(steady_page(kind, at), pod("llm", f"larch-{number}", f"10.0.1.{number}:8000"), at)
+
+
+@pytest.fixture(scope="module")
+def prometheus():
+    with holding(samples()) as server:
+        yield server
+
+
+def test_models_and_their_worst_pods_in_a_pipe(prometheus):
+    result = kvgauge("top", "--prometheus-url", prometheus.url, "--pods", 2)
+    lines = result.stdout.splitlines()
+    assert re.fullmatch(r"larch-32b in llm +saturated \(kv\) +[\d.]+x\*? +\d+ s +40% +3, needs \d+", lines[1]), result
+    assert [line.split()[0] for line in lines[2:5]] == ["larch-1", "larch-2", "and"]
+    assert re.match(r"\[red\]calm\\x1b\[2J in calm +healthy .* 4, \d spare$", lines[5])
+    assert "\x1b" not in result.stdout
+
+
+def test_json_has_every_pod(prometheus):
+    busy, calm = json.loads(kvgauge("top", "--format", "json", env={"KVGAUGE_PROMETHEUS_URL": prometheus.url}).stdout)[
+        "models"
+    ]
+    assert (busy["state"], busy["cause"], busy["replicas"], busy["spare"]) == ("saturated", "kv", 3, 0)
+    assert [one["labels"]["pod"] for one in busy["servers"]] == ["larch-1", "larch-2", "larch-0"]
+    assert calm["spare"] == 4 - calm["needed"] > 0
+
+
+def test_it_redraws_on_a_terminal_until_ctrl_c(prometheus):
+    ours, theirs = pty.openpty()
+    environment = os.environ | {"TERM": "xterm", "COLUMNS": "100", "LINES": "30"}
+    screen = bytearray()
+
+    def drawn(times):
+        if select.select([ours], [], [], 0.2)[0]:
+            screen.extend(os.read(ours, 65536))
+        return screen.count(b"Model and server") >= times
+
+    with subprocess.Popen([KVGAUGE, "top", "--prometheus-url", prometheus.url], stdout=theirs, env=environment) as top:
+        try:
+            eventually(lambda: drawn(2))
+            top.send_signal(signal.SIGINT)
+            eventually(lambda: drawn(0) and top.poll() is not None)
+        finally:
+            top.kill()
+    assert (top.returncode, b"\x1b[1A" in screen) == (0, True)
+
+
+def test_engines_and_sidecars_by_url_are_each_a_replica():
+    now = time.time()
+    beside = metrics_page([assess(*(steady_page(SATURATED, now + 10 * n) for n in range(4)))])
+    silent = f"127.0.0.1:{free_port()}"
+    with StandIn({"/metrics": lambda _: steady_page(LIGHT)}) as engine, StandIn({"/metrics": beside}) as sidecar:
+        result = kvgauge("top", engine.url, f"{sidecar.url},{silent}", "--format", "json")
+    unknown, model = json.loads(result.stdout)["models"]
+    assert [(one["name"], one["state"]) for one in model["servers"] + unknown["servers"]] == [
+        (f"127.0.0.1:{sidecar.port}", "saturated"),
+        (f"127.0.0.1:{engine.port}", "healthy"),
+        (silent, "down"),
+    ]
+    assert (model["replicas"], result.returncode) == (2, 0)
+    assert "nothing listens" in unknown["servers"][0]["problem"]
+
+
+def test_it_fails_where_no_engine_is_up():
+    result = kvgauge("top", f"127.0.0.1:{free_port()}")
+    assert (result.returncode, "nothing listens" in result.stdout) == (1, True)
+
+
+@pytest.mark.parametrize("recording", ["vllm-0.36.0-overload-kv", "vllm-0.36.0-stall", "vllm-0.36.0-restart"])
+def test_a_sidecars_page_gives_its_own_figures_back(recording):
+    def figures(assessment):
+        (one,) = summaries(assessment)
+        state = "saturated" if one.state == "draining" else one.state  # the page does not give the queue's trend
+        return one.model, state, one.cause, one.saturation_ratio, one.delay, one.hit_rate
+
+    for assessment in replayed(recording)[::10]:
+        (back,) = assessments_on(metrics_page([assessment]).decode(), "sidecar:9488")
+        assert figures(back) == pytest.approx(figures(assessment))
