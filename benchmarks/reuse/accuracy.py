@@ -13,8 +13,7 @@ WINDOW = 60
 
 def from_events(run):
     """The real and the foretold hit rate, by size."""
-    requests = runs.lines(run / "requests.jsonl.gz")
-    end = max(one["send"] + one["ttft"] for one in requests)
+    end = max(_first_tokens(run))
     last = next(one for one in runs.assessed(runs.scrapes(run)) if one.t >= end)
     cache = last.ranks[0].cache
     foretold = {1: cache.hit_ratio, **cache.potential_hit_ratios}
@@ -22,14 +21,20 @@ def from_events(run):
 
 
 def from_log(run):
-    first_tokens = [one["send"] + one["ttft"] for one in runs.lines(run / "requests.jsonl.gz")]
-    since = max(first_tokens) - WINDOW
+    since = max(_first_tokens(run)) - WINDOW
+    curve, reals = log_curve(run, since), runs.real_hit_ratios(run, since, math.inf)
+    return {size: (real, curve.hit_ratio(size * runs.pool(run))) for size, real in reals.items()}
+
+
+def log_curve(run, since):
     command = json.loads((run / "about.json").read_text())["command"].split()
     block_size = int(command[command.index("--block-size") + 1]) if "--block-size" in command else 1
-    warm_up = sum(t <= since for t in first_tokens)
-    curve = Study(RequestLog(run / "requests.jsonl.gz"), Tokenizer(), block_size=block_size, warm_up=warm_up).curve
-    reals = runs.real_hit_ratios(run, since, math.inf)
-    return {size: (real, curve.hit_ratio(size * runs.pool(run))) for size, real in reals.items()}
+    warm_up = sum(t <= since for t in _first_tokens(run))
+    return Study(RequestLog(run / "requests.jsonl.gz"), Tokenizer(), block_size=block_size, warm_up=warm_up).curve
+
+
+def _first_tokens(run):
+    return [one["send"] + one["ttft"] for one in runs.lines(run / "requests.jsonl.gz")]
 
 
 if __name__ == "__main__":

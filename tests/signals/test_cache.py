@@ -1,5 +1,7 @@
 from pytest import approx
 
+from kvgauge.diagnosis.cache import cache_finding
+from kvgauge.reuse.counts import EventCounts
 from tests.signals.synthetic import Engine
 
 
@@ -15,12 +17,71 @@ def test_a_cold_cache_is_warming_and_an_uncacheable_workload_is_not():
     assert (ranks[5].cache.warming, ranks[-1].cache.warming) == (True, False)
 
 
-def test_evictions_begin_when_the_pool_has_filled_and_enter_the_score():
+def test_evictions_begin_when_the_pool_has_filled_and_give_the_time_that_a_prefix_lasts():
     ranks = Engine().run(400, serves=1, running=2, hit=0.6)
-    assert ranks[150].cache.eviction_ratio == 0
-    cache = ranks[-1].cache
-    assert (cache.eviction_ratio, cache.eviction_quality) == (approx(60 * 500 / 100_000), "estimate")
-    assert (cache.throughput_ratio, cache.efficiency) == (1, approx(0.6 * 0.7))
+    early, late = ranks[150].cache, ranks[-1].cache
+    assert (early.has_evicted, early.eviction_ratio, early.retention_seconds) == (False, 0, None)
+    assert (late.retention_seconds, late.eviction_quality) == (approx(90_000 / 500), "estimate")
+
+
+def test_a_busy_pool_that_keeps_its_hit_rate_loses_no_reuse():
+    cache = Engine().run(120, serves=50, running=20, hit=0.8)[-1].cache
+    assert (cache.eviction_ratio, cache.efficiency) == (0, 1)
+
+
+def test_with_a_low_hit_rate_and_no_events_the_loss_is_unknown():
+    cache = Engine().run(120, serves=50, running=20, hit=0.1)[-1].cache
+    assert (cache.eviction_ratio, cache.efficiency) == (None, None)
+
+
+def test_a_hit_rate_that_falls_while_the_pool_turns_over_is_lost_reuse():
+    engine = Engine()
+    engine.run(60, serves=20, hit=0.8)
+    cache = engine.run(61, serves=20, hit=0.2)[-1].cache
+    assert (cache.eviction_ratio, cache.efficiency) == (approx(0.6, abs=0.03), approx(0.25, abs=0.02))
+
+
+def with_events(engine, seconds, *, hit, returns, again=0, gains=None, **fields):
+    """20 requests a second; `returns` of their prompt tokens were evicted half a pool ago, and so were `again` more."""
+    stored, returned = 20 * (1000 * (1 - hit) + 99) + again, 20_000 * returns + again
+
+    def counts(second):
+        return EventCounts(0, True, False, 1, stored * second, stored * second, {50_000: returned * second})
+
+    return engine.run(seconds, serves=20, hit=hit, events=counts, gains=gains, **fields)
+
+
+def test_events_tell_evicted_prefixes_from_unshared_ones():
+    evicted, unshared = (with_events(Engine(), 70, hit=0.1, returns=returns)[-1] for returns in (0.7, 0))
+    assert evicted.cache.potential_hit_ratios[2] == approx(0.8)
+    assert (evicted.cache.eviction_ratio, evicted.cache.efficiency) == (approx(0.7), approx(1 / 8))
+    assert (evicted.cache.storm, unshared.cache.storm, unshared.cache.efficiency) == (True, False, 1)
+    assert cache_finding(evicted).state == "evicted"
+    assert cache_finding(unshared).verdict.endswith("No size of cache would help.")
+
+
+def test_a_preempted_request_that_stores_its_own_blocks_again_is_no_reuse():
+    cache = with_events(Engine(), 70, hit=0.1, returns=0.2, again=8000, gains={"preemptions": 8})[-1].cache
+    assert cache.potential_hit_ratios[2] == approx(0.3)
+
+
+def test_what_a_host_tier_already_serves_is_not_counted_twice():
+    engine = Engine()
+    engine._totals["host_hits"] = 0
+    cache = with_events(engine, 70, hit=0.1, returns=0.7, gains={"host_hits": 10_000})[-1].cache
+    assert (cache.hit_ratio, cache.potential_hit_ratios[2]) == (approx(0.6), approx(0.8))
+
+
+def test_with_events_prompts_that_stop_sharing_are_no_storm():
+    engine, stored = Engine(), 70 * 20 * 299
+    with_events(engine, 70, hit=0.8, returns=0)
+    ranks = engine.run(60, serves=20, hit=0.2, events=lambda s: EventCounts(0, True, False, 1, stored + s * 20 * 899))
+    assert not any(rank.cache.storm for rank in ranks)
+
+
+def test_a_full_pool_is_a_storm_only_if_the_hits_need_idle_blocks():
+    for running, storm in ((90, True), (320, False)):  # each holds its whole prompt, or only what it does not share
+        assert Engine(headroom=0.03).run(70, serves=20, hit=0.8, running=running)[-1].cache.storm is storm
 
 
 def test_the_score_is_absent_when_a_factor_is():
@@ -39,7 +100,7 @@ def storms(**change):
 
 
 def test_a_storm_needs_both_faster_evictions_and_a_falling_hit_rate():
-    assert all(storms(hit=0.2)[3:50])
+    assert all(storms(hit=0.2)[4:50])
     assert not any(storms(serves=60))
     assert not any(storms(serves=4, hit=0.2)[6:])
 
@@ -64,7 +125,7 @@ def test_a_good_cache_that_goes_idle_is_not_warming():
 
 def test_kv_handed_over_by_a_prefill_worker_evicts_too():
     ranks = Engine(role="decode").run(120, serves=1, running=2, gains={"prefilled_tokens": 1})
-    assert ranks[-1].cache.eviction_ratio == approx(0.32)
+    assert ranks[-1].cache.retention_seconds == approx(90_000 / (32_000 / 60))
 
 
 def test_throughput_recovers_within_a_window():

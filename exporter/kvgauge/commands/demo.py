@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -18,10 +19,27 @@ from kvgauge.scrape import Scrape
 from kvgauge.settings import Settings
 from kvgauge.sources.recording import read_recording
 
-RECORDING = Path(__file__).parents[1] / "sources" / "demo.jsonl.gz"
+_SOURCES = Path(__file__).parents[1] / "sources"
+
+
+class Story(NamedTuple):
+    recording: Path
+    plot: str
+    next_flags: str = ""
+
+
+STORIES = {
+    "overload": Story(_SOURCES / "demo.jsonl.gz", "healthy, overloaded, recovered"),
+    "reuse": Story(
+        _SOURCES / "demo-reuse.jsonl.gz",
+        "chats outgrow the KV pool, and KV events tell the cure",
+        " --kv-events tcp://127.0.0.1:5557 --watch",
+    ),
+}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("story", nargs="?", choices=STORIES, default="overload", help="default: %(default)s")
     parser.add_argument("--listen", metavar="HOST:PORT", help=f"default: {Settings().listen}, or a free port")
     parser.add_argument("--loop", action="store_true", help="play it again and again, until Ctrl-C")
     parser.add_argument("--speed", type=_speed, default=4.5, metavar="N", help="times real time (default: %(default)s)")
@@ -41,7 +59,7 @@ async def _play(options: argparse.Namespace, chosen: Settings) -> None:
     from kvgauge.outputs.terminal.text import show
     from kvgauge.sidecar import listening
 
-    monitor, chronicle = Monitor("demo", chosen), Chronicle()
+    story, monitor, chronicle = STORIES[options.story], Monitor("demo", chosen), Chronicle()
     routes = Routes([monitor])
     async with AsyncExitStack() as stack:
         try:
@@ -50,11 +68,11 @@ async def _play(options: argparse.Namespace, chosen: Settings) -> None:
             if options.listen:
                 raise
             url = await stack.enter_async_context(listening(routes, Settings(listen="127.0.0.1:0")))
-        print(f"A real vLLM, recorded and played at {options.speed:g}x: healthy, overloaded, recovered.")
+        print(f"A real vLLM, recorded and played at {options.speed:g}x: {story.plot}.")
         print(f"Scrape {url}/metrics or open {url}/\n", flush=True)
 
         redraw, began = stack.enter_context(following(transient=True)), time.monotonic()
-        for scrape in _scrapes(loop=options.loop):
+        for scrape in _scrapes(story.recording, loop=options.loop):
             await asyncio.sleep(max(began + scrape.t / options.speed - time.monotonic(), 0))
             assessment = monitor.observe(msgspec.structs.replace(scrape, time=time.time()))
             routes.changed(assessment)
@@ -62,15 +80,17 @@ async def _play(options: argparse.Namespace, chosen: Settings) -> None:
             redraw(diagnose(assessment))
     # The recording does not say on which day it was made.
     show(incident_report(replace(chronicle.story(), began=None)))
-    print("\nNext, on an engine of your own: kvgauge inspect http://127.0.0.1:8000")
+    print(f"\nNext, on an engine of your own: kvgauge inspect http://127.0.0.1:8000{story.next_flags}")
+    if options.story == "overload":
+        print("Or see whether a larger cache would help: kvgauge demo reuse")
 
 
-def _scrapes(*, loop: bool) -> Iterator[Scrape]:
+def _scrapes(recording: Path, *, loop: bool) -> Iterator[Scrape]:
     """With their recorded times. To the pipeline, each further round is a restart of the engine."""
     t = -1.0
     for _ in itertools.count() if loop else range(1):
         start = t + 1
-        for scrape in read_recording(RECORDING):
+        for scrape in read_recording(recording):
             t = start + scrape.t
             yield msgspec.structs.replace(scrape, t=t)
 

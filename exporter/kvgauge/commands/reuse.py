@@ -84,7 +84,7 @@ def _notes(study: Study, log: RequestLog, tokenizer: Tokenizer, model: str | Non
         cure = "the model has no tokenizer.json" if model else "give --model to use the model's tokenizer"
         yield f"Token counts are an estimate, at four bytes of text for a token; {cure}."
     if tokenizer.plain_chats:
-        yield f"Chats laid out plainly, since the model has no chat template that takes them: {tokenizer.plain_chats:,}."
+        yield f"Chats laid out plainly, as no chat template of the model takes them: {tokenizer.plain_chats:,}."
     if study.has_text and not study.has_answers:
         yield "The log has no answers. Engines cache those too, so chats that quote them hit more than this."
     if math.isfinite(study.known_up_to):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from kvgauge.diagnosis.findings import Finding, Severity
-from kvgauge.diagnosis.words import count, duration, number, percent
+from kvgauge.diagnosis.words import count, duration, percent
 from kvgauge.engines.adapter import Flags
 from kvgauge.rank import Rank
 from kvgauge.signals.cache import NEGLIGIBLE_REUSE, STRONG_HIT_RATIO
@@ -110,25 +110,27 @@ def _measured_loss(rank: Rank, sizes: dict[float, float], flags: Flags, evidence
     verdict += f"{percent(cache.hit_ratio)} to {about}{percent(ratio)}"
     if size != first:
         verdict += f", {_SIZE_NAMES[size]} to {percent(sizes[size])}"
-    verdict += f"{_load_with(rank, sizes[size])}."
-
-    tier = "Add a host cache tier"
-    if pool:
-        tier += f" of {_SIZE_NAMES[size]} the pool" + (f", {count(size * pool, 'token')}" if size < math.inf else "")
-    if flags.host_tier:
-        tier += f" ({flags.host_tier}, in gigabytes)"
+    verdict += f"{_load_with(rank, size, sizes[size])}."
     severity: Severity = "warning" if cache.storm or (cache.eviction_ratio or 0) >= LARGE_LOSS else "ok"
-    return Finding("evicted", severity, verdict, evidence, f"{tier}; or enlarge the pool, or route by prefix.")
+    return Finding("evicted", severity, verdict, evidence, _enlarge(size, pool, flags))
 
 
-def _load_with(rank: Rank, hit_ratio: float) -> str:
-    """Only the hit rate is changed: a host tier seats no more requests."""
+def _load_with(rank: Rank, size: float, hit_ratio: float) -> str:
     model, rate, load = rank.workload.model, rank.workload.arrivals_per_second, rank.saturation.ratio
     if not (model and rate and load):
         return ""
-    after = load * model.with_hit_ratio(hit_ratio).load(rate) / model.load(rate)
-    before_shown, after_shown = (number(round(value, 1 if load >= 1 else 2)) for value in (load, after))
-    return f", and load would fall from {before_shown} to {after_shown}" if after < 0.9 * load else ""
+    larger = model.with_pool(size) if math.isfinite(size) else model
+    after, digits = larger.with_hit_ratio(hit_ratio).load(rate), 1 if load >= 1 else 2
+    return f", and load would fall from {load:.{digits}f} to {after:.{digits}f}" if after < 0.9 * load else ""
+
+
+def _enlarge(size: float, pool: float | None, flags: Flags) -> str:
+    if not pool or math.isinf(size):
+        flag = f" ({flags.host_tier})" if flags.host_tier else ""
+        return f"Add a host or disk cache tier{flag}, or route each prefix to one replica."
+    flag = f" ({flags.host_tier}, at {size:g} times the pool's gigabytes)" if flags.host_tier else ""
+    step = f"Enlarge the pool to {count(size * pool, 'token')}, or add a host cache tier of that size{flag}."
+    return f"{step} A tier gives the same hit rate, but lets no more requests run at once."
 
 
 def _measure(rank: Rank, flags: Flags) -> str:

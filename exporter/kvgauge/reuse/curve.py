@@ -41,7 +41,7 @@ class Lru:
             deepest = max(depth * self._block_size, deepest)
             hits.append(Hit(deepest, min(length * self._block_size, left)))
             left -= length * self._block_size
-        self.stack.push(request.hashes)
+        self.stack.push(reversed(request.hashes))
         while len(self.stack) > self._most_blocks:
             self.stack.shorten()
             self.known_up_to = min(self.known_up_to, len(self.stack) * self._block_size)

@@ -25,7 +25,7 @@ class Stack:
         return iter(self._group_of)
 
     def push(self, blocks: Iterable[int]) -> None:
-        """Puts a group on top. None of its blocks may be in the stack: `take` them first."""
+        """Puts a group on top, its deepest block first. None of its blocks may be in the stack: `take` them first."""
         if len(self._sizes) > 2 * len(self._group_of) + 1024:
             self._drop_empty_groups()
         group, before = len(self._sizes), len(self._group_of)

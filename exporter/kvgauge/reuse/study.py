@@ -13,7 +13,7 @@ from kvgauge.reuse.curve import Curve, Lru
 from kvgauge.reuse.prompts import Blocker, Chat, Hashes, Request, Text, Tokenizer
 from kvgauge.reuse.routing import PrefixAware, RoundRobin
 
-USUAL_BLOCK_SIZE = 16  # vLLM's on GPUs
+USUAL_BLOCK_SIZE = 16  # between SGLang's 1 and the 64 of recent vLLM; it changes a hit rate little
 MOST_BLOCKS = 5_000_000  # remembered by one simulated cache, at about 100 bytes each
 CONTEXT_LENGTHS = (0, 1024, 4096, 16_384, 65_536)  # where each class of prompt begins
 # The start of a log is searched for what breaks sharing, and tells a trace's block size.

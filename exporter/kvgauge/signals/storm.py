@@ -26,13 +26,15 @@ class StormWatch:
         self, history: History, flow: Flow, cache: Cache, workload: Workload, pool: float, recent: Gains | None
     ) -> bool:
         """`recent` is what KV events tell of the last seconds."""
+        lately, usual = history.flow(RECENT_SECONDS), self._usual
         if recent and recent.sound:
             evictions_explain_a_fall = recent.by_size[math.inf] >= LARGE_LOSS
-        else:
-            evictions_explain_a_fall = turns_over(cache)
+        else:  # if evictions are no faster than before, the prompts have changed and not the cache
+            faster = lately.stored * usual.seconds > usual.stored * lately.seconds
+            evictions_explain_a_fall = faster and turns_over(cache)
         if (
             (measured_loss(cache) >= LARGE_LOSS and history.flow(self._window).started >= ENOUGH_REQUESTS)
-            or (evictions_explain_a_fall and _fell(history.flow(RECENT_SECONDS), self._usual))
+            or (evictions_explain_a_fall and _fell(lately, usual))
             or _is_squeezed(history, cache, workload, pool)
         ):
             self._until = history.now.t + 2 * RECENT_SECONDS  # so that a lull does not end it

@@ -52,7 +52,8 @@ class RequestLog:
             raise self._no_requests()
 
     def _no_requests(self) -> UserError:
-        return UserError(f"{self._path} holds no requests" + (f"; {self.first_skipped}" if self.skipped else ""))
+        why = "it was cut short" if self.cut_short else self.first_skipped
+        return UserError(f"{self._path} holds no requests" + (why and f"; {why}"))
 
     def _lines(self) -> Iterator[tuple[int, str]]:
         number = 0

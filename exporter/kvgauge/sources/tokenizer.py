@@ -39,10 +39,9 @@ class ModelTokenizer(Tokenizer):
     def encode(self, prompt: Text, answer: str) -> tuple["array[int]", int]:
         if self._tokenizer is None:
             return super().encode(prompt, answer)
-        # The fast call leaves out each token's offset in the text.
-        (start,) = self._tokenizer.encode_batch_fast([prompt.text], add_special_tokens=not prompt.templated)
+        start = self._tokenizer.encode(prompt.text, add_special_tokens=not prompt.templated).ids
         rest = self._tokenizer.encode(answer, add_special_tokens=False).ids if answer else []
-        return array("I", start.ids + rest), len(start)
+        return array("I", start + rest), len(start)
 
     @cached_property
     def _tokenizer(self) -> Any:
@@ -54,11 +53,10 @@ class ModelTokenizer(Tokenizer):
             raise UserError("to count text with the model's tokenizer, install the extra: kvgauge[tokenizer]") from None
         try:
             tokenizer = tokenizers.Tokenizer.from_file(str(path))
-        except Exception:  # the library has no class of its own for this
+            tokenizer.truncation = tokenizer.padding = None
+            return tokenizer.compile()
+        except (ValueError, OSError):
             raise UserError(f"{path} is not a tokenizer that can be read") from None
-        tokenizer.no_truncation()
-        tokenizer.no_padding()
-        return tokenizer
 
     @cached_property
     def _templates(self) -> dict[str, Any]:

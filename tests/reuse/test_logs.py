@@ -1,0 +1,235 @@
+"""`kvgauge reuse` on logs as people have them."""
+
+import gzip
+import json
+import uuid
+from random import Random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pytest import approx
+
+from kvgauge import limits
+from kvgauge.cli import main
+from kvgauge.errors import UserError
+from kvgauge.reuse.bodies import NotARequestError, requests_in
+from kvgauge.reuse.prompts import Tokenizer
+from kvgauge.reuse.study import Study
+from tests.reuse.publisher import conversations
+from tests.support.processes import kvgauge
+
+WORDS = "pool block prefix token replica queue batch cache model answer route tier".split()  # noqa: SIM905
+
+
+def prose(seed, words):
+    return " ".join(Random(seed).choices(WORDS, k=words))
+
+
+def chat(number, field=""):
+    system = f"{prose('opening', 30)}. {field}\n{prose('rules', 300)}."
+    return {"messages": [{"role": "system", "content": system}, {"role": "user", "content": prose(number, 40)}]}
+
+
+CHATS = [chat(number) for number in range(20)]
+
+
+@pytest.fixture
+def reuse(tmp_path, capsys):
+    """Gives the JSON report, or with `table=True` all that was printed."""
+
+    def run(records, *flags, table=False):
+        path = tmp_path / "log.jsonl"
+        path.write_bytes(records if isinstance(records, bytes) else as_lines(records))
+        status = main(["reuse", str(path), *map(str, flags), *([] if table else ["--format", "json"])])
+        output, errors = capsys.readouterr()
+        assert table or status == 0, errors
+        return " ".join((output + errors).split()) if table else json.loads(output)
+
+    return run
+
+
+def as_lines(records):
+    return "".join(json.dumps(record) + "\n" for record in records).encode()
+
+
+def as_parts(body):
+    return [turn | {"content": [{"type": "text", "text": turn["content"]}]} for turn in body["messages"]]
+
+
+SHAPES = {
+    "batch file": lambda body: {"custom_id": "1", "method": "POST", "url": "/v1/chat/completions", "body": body},
+    "gateway": lambda body: {"time": 1, "headers": {"host": "x"}, "request": {"body": body}},
+    "body as a string": lambda body: {"status": 200, "request_body": json.dumps(body)},
+    "body under input": lambda body: {"input": body},
+    "content in parts": lambda body: {"messages": as_parts(body)},
+    "Anthropic": lambda body: {"system": body["messages"][0]["content"], "messages": body["messages"][1:]},
+    "Responses": lambda body: {"instructions": body["messages"][0]["content"], "input": body["messages"][1]["content"]},
+}
+SAVED = {
+    "gzip": gzip.compress,
+    "CRLF, BOM and blank lines": lambda data: b"\xef\xbb\xbf" + data.replace(b"\n", b"\r\n\r\n"),
+    "UTF-16": lambda data: data.decode().encode("utf-16"),
+    "no last newline": bytes.strip,
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
+def test_every_shape_of_record_gives_the_same_report(reuse, shape):
+    assert reuse(map(shape, CHATS)) == reuse(CHATS)
+
+
+@pytest.mark.parametrize("save", SAVED.values(), ids=SAVED)
+def test_every_way_of_saving_gives_the_same_report(reuse, save):
+    assert reuse(save(as_lines(CHATS))) == reuse(CHATS)
+
+
+def test_a_log_can_come_through_a_pipe():
+    report = json.loads(kvgauge("reuse", "-", "--format", "json", input=as_lines(CHATS).decode()).stdout)
+    assert (report["requests"], report["ceiling"]) == (20, approx(0.83, abs=0.02))
+
+
+def test_token_ids_are_counted_exactly_and_text_is_called_an_estimate(reuse):
+    one, other = list(range(70)), [*range(32), *range(100, 138)]
+    report = reuse([{"prompt": [one, other]}, {"input_ids": one}], "--cache-tokens", "32,1k")
+    assert (report["requests"], report["estimated"], report["ceiling"]) == (3, False, (32 + 64) / 210)
+    assert report["curve"] == [
+        {"cache_tokens": 32, "hit_ratio": 64 / 210},
+        {"cache_tokens": 1024, "hit_ratio": 96 / 210},
+    ]
+    assert "Token counts are an estimate" in reuse([{"prompt": "Hello"}], table=True)
+
+
+@pytest.mark.parametrize("key", ["model", "cache_salt", "tools"])
+def test_requests_that_an_engine_keeps_apart_share_nothing(reuse, key):
+    values = [[{"function": {"name": name}}] if key == "tools" else name for name in "ab"]
+    assert reuse([CHATS[0] | {key: value} for value in values])["ceiling"] == 0
+    assert reuse([CHATS[0] | {key: values[0]}] * 2)["ceiling"] == approx(0.5, abs=0.02)
+
+
+def test_an_answer_that_the_next_turn_quotes_is_a_hit_if_the_log_has_it(reuse):
+    question, answer = {"role": "user", "content": prose(0, 50)}, {"role": "assistant", "content": prose(1, 500)}
+    first, second = {"messages": [question]}, {"messages": [question, answer, question]}
+    assert reuse([first, second])["ceiling"] < 0.1
+    assert reuse([{"request": first, "response": {"choices": [{"message": answer}]}}, second])["ceiling"] > 0.8
+
+
+def test_an_answer_takes_room_in_the_cache(reuse):
+    one, other = {"prompt": [1] * 32}, {"prompt": [2] * 32}
+    for answer, hit_ratio in (({}, 1 / 3), ({"usage": {"completion_tokens": 32}}, 0)):
+        assert reuse([one, other | answer, one], "--cache-tokens", 64)["curve"][0]["hit_ratio"] == hit_ratio
+
+
+def test_a_trace_tells_its_own_block_size(reuse):
+    trace = [{"input_length": 1100, "hash_ids": ["a", "b", "c"]}] * 2
+    report = reuse(trace)
+    assert (report["block_size"], report["ceiling"]) == (512, 0.5)
+    assert "blocks are not of 16; leave --block-size out" in reuse(trace, "--block-size", 16, table=True)
+
+
+def test_the_hit_rate_by_context_length(reuse):
+    report = reuse([{"prompt": [1] * 64}] * 2 + [{"prompt": [number] * 5000} for number in (2, 3, 4)])
+    assert [(one["from_tokens"], one["requests"], one["ceiling"]) for one in report["by_context"]] == [
+        (0, 2, 0.5),
+        (4096, 3, 0),
+    ]
+
+
+def test_routing_by_prefix_spreads_the_chats_and_keeps_each_on_its_replica(reuse):
+    trace = [{"hash_ids": prompt} for prompt in conversations(Random(0), 800)]
+    report = reuse(trace, "--block-size", 16, "--replicas", 4, "--cache-tokens", "4000,16000")
+    routed, one_large_cache = report["routing"][0], report["curve"][1]["hit_ratio"]
+    assert routed["prefix_aware"] == approx(one_large_cache, abs=0.08)
+    assert routed["round_robin"] < report["curve"][0]["hit_ratio"] < routed["prefix_aware"] - 0.2
+
+
+FIELDS = {
+    "a timestamp": lambda number: f"It is 2026-03-01T10:{number:02}:07Z.",
+    "a date": lambda number: f"It is March 3, {1900 + number}.",
+    "a UUID": lambda number: f"It is {uuid.UUID(int=Random(number).getrandbits(128))}.",
+    "an id": lambda number: f"It is req_{Random(number).getrandbits(40):x}.",
+    "a few words": lambda number: f"It is {prose(number, 4)}.",
+}
+
+
+@pytest.mark.parametrize("kind", FIELDS)
+def test_it_finds_what_breaks_sharing(reuse, kind):
+    report = reuse([chat(number, FIELDS[kind](number)) for number in range(45)] + [{"prompt": "Hello"}] * 5)
+    (breaker,) = report["breakers"]
+    before = len("<|system|>\n") + chat(0, "It is ")["messages"][0]["content"].index("\n")
+    assert (breaker["kind"], breaker["share_of_requests"]) == (kind, 0.9)
+    assert breaker["characters_before"] == approx(before, abs=10)
+    assert report["ceiling"] < 0.15 and report["ceiling_without_breakers"] == approx(0.85, abs=0.03)
+
+
+def test_one_breaker_does_not_hide_the_next(reuse):
+    log = [chat(number, f"{FIELDS['a timestamp'](number)} {FIELDS['a UUID'](number)}") for number in range(40)]
+    assert [one["kind"] for one in reuse(log)["breakers"]] == ["a timestamp", "a UUID"]
+
+
+def test_questions_that_differ_and_a_timestamp_at_the_end_break_nothing(reuse):
+    assert reuse(CHATS)["breakers"] == []
+    assert reuse({"prompt": f"{prose(0, 300)} {FIELDS['a timestamp'](n)}"} for n in range(40))["breakers"] == []
+
+
+def test_prompt_text_is_shown_only_on_request_and_stays_text(reuse):
+    log = [chat(number, f"\x1b[2J[red]secret 10:{number:02}:00") for number in range(40)]
+    table = reuse(log, table=True)
+    assert "100% of requests match for" in table and "then differ at a timestamp; without it the ceiling" in table
+    assert "secret" not in table + json.dumps(reuse(log))
+    assert r"\x1b[2J[red]secret 10:00:00" in reuse(log, "--show-text", table=True)
+
+
+def test_lines_that_are_no_requests_are_counted_and_never_quoted(reuse):
+    report = reuse(as_lines(CHATS) + b'{"prompt": [1, "secret"]}\n{"path": "/health"}\n{"prompt": "secret')
+    assert report["requests"] == 20 and "secret" not in json.dumps(report)
+    assert report["notes"][0].startswith("Lines left out: 3. The first is line 21: a prompt must be text")
+
+
+@pytest.mark.parametrize(
+    ("data", "error"),
+    [
+        (b"", "holds no requests"),
+        (json.dumps(CHATS, indent=2).encode(), "line 1: it begins an array"),
+        (b"a,b\n1,2\n", "line 1: it is not JSON"),
+        (b'{"text": "hello"}\n', "it has no messages, prompt"),
+        (b'{"prompt": ""}\n', "every prompt in the log is empty"),
+        (b'{"hash_ids": [1]}\n', "give --block-size"),
+        (gzip.compress(b"")[:10] + b"\xff" * 30, "is damaged after line 0"),
+        (gzip.compress(b"{}")[:12], "it was cut short"),
+        (b"x" * 100_001, "longer than"),
+        (b'{"t": 0, "status": 200, "body": "vllm:num_requests_running 0"}\n', "is a recording, not a request log"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_file_that_is_no_log_is_refused_with_the_cause(reuse, monkeypatch, data, error):
+    monkeypatch.setattr(limits, "LOG_LINE_BYTES", 100_000)
+    assert error in reuse(data, table=True)
+
+
+def test_sizes_are_in_bytes_too_when_the_model_is_known(reuse, tmp_path):
+    config = {"model_type": "llama", "num_hidden_layers": 32, "num_attention_heads": 32, "num_key_value_heads": 8}
+    (model := tmp_path / "llama.json").write_text(json.dumps(config | {"hidden_size": 4096}))
+    table = reuse(CHATS, "--model", model, "--cache-tokens", "8k", table=True)
+    assert "8,192 1 GiB" in table and "the model has no tokenizer.json" in table
+
+
+KEYS = "messages prompt input role content text type tools tool_calls function arguments hash_ids input_length "
+KEYS += "block_size body response choices message usage completion_tokens output_ids system model url input_ids"
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.sampled_from(["", "{", "é" * 40, "{}"]),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(KEYS.split()), inner, max_size=4),
+    max_leaves=8,
+)
+BASES = ({}, CHATS[0], {"prompt": [1] * 40}, {"hash_ids": [1, 1, 2], "input_length": 48})
+
+
+@settings(max_examples=200, derandomize=True, deadline=None, database=None)
+@given(st.sampled_from(BASES), st.dictionaries(st.sampled_from(KEYS.split()), JSON, max_size=3), st.booleans())
+def test_any_record_gives_a_rate_or_a_reason(base, fields, as_message):
+    record = {"messages": [{"role": "user"} | fields]} if as_message else base | fields
+    try:
+        curve = Study(requests_in(record) * 3, Tokenizer(), replicas=2).curve
+    except (NotARequestError, UserError):
+        return
+    assert 0 <= curve.hit_ratio(64) <= curve.ceiling <= 2 / 3
