@@ -48,13 +48,18 @@ groups:
       # A full decode worker stops fetching KV, so its queue forms on the prefill workers and it never sees the demand.
       - record: model:kvgauge_requests_held_for_decode:sum
         expr: |
-          sum by (cluster, namespace, job, model) (kvgauge_requests_blocked{role="prefill", reason="decode_worker"})
+          sum by (cluster, namespace, job, model) (
+            kvgauge_requests_blocked{role="prefill", reason="decode_worker"}
+            unless ignoring (target, rank, reason) pod:kvgauge_duplicate:info
+          )
         labels:
           role: decode
       # The demand is then what reaches the prefill workers. A stalled replica says nothing about capacity.
       - record: model:kvgauge_decode_work_from_prefill:sum
         expr: |
-          sum by (cluster, namespace, job, model) (kvgauge_arrival_requests_per_second{role="prefill"})
+          sum by (cluster, namespace, job, model) (
+            kvgauge_arrival_requests_per_second{role="prefill"} unless ignoring (target, rank) pod:kvgauge_duplicate:info
+          )
           / avg by (cluster, namespace, job, model) (
             sum without (target, rank) (kvgauge_capacity_requests_per_second{role="decode"} > 0)
             unless ignoring (cause) pod:kvgauge_bottleneck:max{cause="stall"} == 1
@@ -119,9 +124,9 @@ groups:
       - record: pod:kvgauge_queue_delay_seconds:max
         expr: max without (target, rank) (kvgauge_queue_delay_seconds)
       - record: pod:kvgauge_requests_running:sum
-        expr: sum without (target, rank) (kvgauge_requests_running)
+        expr: sum without (target, rank) (kvgauge_requests_running) unless pod:kvgauge_duplicate:info
       - record: pod:kvgauge_requests_waiting:sum
-        expr: sum without (target, rank) (kvgauge_requests_waiting)
+        expr: sum without (target, rank) (kvgauge_requests_waiting) unless pod:kvgauge_duplicate:info
 
       - record: model:kvgauge_queue_delay_seconds:max
         expr: max by (cluster, namespace, job, model, role) (pod:kvgauge_queue_delay_seconds:max)

@@ -16,7 +16,7 @@ from tests.support.prometheus import RULE_FILES, series
 
 SIGNALS = ("headroom", "hit_rate")
 # promtool runs on one thread, and by default spends much of its time collecting garbage.
-LESS_CPU = {"GOGC": "800", "GOMAXPROCS": "1"}
+LESS_CPU = {"GOGC": "300", "GOMAXPROCS": "1"}
 REQUEST_RATE = 10
 TTFT_SLO, ITL_SLO = 2, 0.045
 

@@ -130,15 +130,11 @@ SHORT = {
     "evictions in a cold cache": Story([pod(storm=True, warming=True, hit_rate=0.1)]),
     "one dead engine": Story([pod((2, DOWN)), pod()], {"EngineDown": (3.5, 4.25)}),
     "every engine dead": Story([pod((2, DOWN))] * 2, {"EngineDown": (3.5, 4.25), "ModelDown": (6.5, 7.25)}),
-    "every engine dead, and a scrape missed": Story(
-        [pod((2, DOWN), (3, {"phase": "silent"}), (3.5, DOWN))], {"EngineDown": (5, 5.75), "ModelDown": (8, 8.75)}
-    ),
     "too busy to answer on /metrics": Story([pod((2, {"phase": "busy"}))], {"EngineUnreadable": (11.5, 12.5)}),
     "too busy to answer now and then": Story([pod(*every(4, 1, {"phase": "busy"}))]),
     "address of a load balancer": Story([pod((2, {"phase": "balanced"}))], {"EngineUnreadable": (11.5, 12.5)}),
     "one quick restart": Story([pod((2, DOWN), (3, WELL))]),
     "crash loop": Story([pod(*every(4, 1, DOWN))], {"EngineFlapping": (9.5, 10.25)}),
-    "silent sidecar": Story([pod((2, {"phase": "silent"}))], {"SidecarSilent": (3.5, 4.25)}),
     "rollout": Story([pod((11, DOWN), (12, GONE)), pod((21, DOWN), (22, GONE)), replacement(2), replacement(12)]),
     "scale-down": Story([pod((2, DOWN), (3, {"phase": "silent"}), (3.5, GONE)), pod()]),
     "scale to zero": Story([pod((2, DOWN), (3, GONE))]),
@@ -150,6 +146,14 @@ SHORT = {
     ),
     "signal that the engine never gave": Story([pod(engine="llama.cpp", absent="headroom"), pod()]),
     "new pod that has had no request": Story([pod(), pod(load=0, prompt_rate=0, absent="hit_rate")]),
+}
+
+# In these, Prometheus fails to scrape a replica's own sidecar.
+SIDECARS = {
+    "every engine dead, and a scrape missed": Story(
+        [pod((2, DOWN), (3, {"phase": "silent"}), (3.5, DOWN))], {"EngineDown": (5, 5.75), "ModelDown": (8, 8.75)}
+    ),
+    "silent sidecar": Story([pod((2, {"phase": "silent"}))], {"SidecarSilent": (3.5, 4.25)}),
 }
 
 # These need pods' names.

@@ -8,12 +8,17 @@ from tests.support.prometheus import RULES
 on_both = pytest.mark.parametrize("major", [2, 3])
 
 
-def tell(major, told, place, minutes, interval, every=15):
-    """Runs the stories side by side, with the same model name and addresses: none may leak into another."""
+def tell(major, rules, told, minutes, interval, every=15):
+    """Runs the stories side by side, with the same model name and addresses: none may leak into another.
+
+    `told` maps each way of running kvgauge to its stories.
+    """
     inputs, checks = {}, []
-    for name, story in told.items():
+    for place, name, story in ((place, *each) for place, some in told.items() for each in some.items()):
         for number, timeline in enumerate(story.pods):
-            inputs |= scraped(timeline, place(name, number, timeline[0][1].workload), interval, minutes)
+            series = scraped(timeline, place(name, number, timeline[0][1].workload), interval, minutes)
+            is_target = place in (in_kubernetes, on_hosts)
+            inputs |= {key: values for key, values in series.items() if is_target or not key.startswith("up{")}
         labels = place(name, 0)
         firing = f'alertstate="firing",job="{labels["job"]}",namespace="{labels.get("namespace", "")}"'
         ever = [({"alertname": f"KVGauge{alert}"}, 1) for alert in story.alerts]
@@ -22,33 +27,28 @@ def tell(major, told, place, minutes, interval, every=15):
             selector = f'ALERTS{{{firing},alertname="KVGauge{alert}"}}'
             checks.append(expect(f"max_over_time({selector}[1d])", silent_until * 60))
             checks.append(expect(f"group({selector})", firing_at * 60, [({}, 1)]))
-    if place in (fed_by_prometheus, read_by_one_sidecar):  # no replica is a scrape target of its own
-        inputs = {name: values for name, values in inputs.items() if not name.startswith("up{")}
-    promtool.run(major, inputs, checks, interval=interval, every=every)
-
-
-def without_sidecars(told):
-    return {name: story for name, story in told.items() if "silent" not in name and "scrape missed" not in name}
+    promtool.run(major, inputs, checks, interval=interval, every=every, rule_files=[rules])
 
 
 @pytest.mark.parametrize(("major", "interval"), [(2, 30), (3, 5)])
-def test_alerts_fire_and_their_look_alikes_stay_silent(major, interval):
-    tell(major, stories.SHORT | stories.ROLLOUTS | stories.KUBERNETES, in_kubernetes, stories.SHORT_MINUTES, interval)
+def test_alerts_fire_and_their_look_alikes_stay_silent(alert_rules, major, interval):
+    told = {in_kubernetes: stories.SHORT | stories.SIDECARS | stories.ROLLOUTS | stories.KUBERNETES}
+    tell(major, alert_rules, told, stories.SHORT_MINUTES, interval)
 
 
-def test_a_kvgauge_fed_by_prometheus_gives_the_same_alerts():
-    tell(3, without_sidecars(stories.SHORT | stories.ROLLOUTS), fed_by_prometheus, stories.SHORT_MINUTES, interval=15)
+def test_a_kvgauge_fed_by_prometheus_gives_the_same_alerts(alert_rules):
+    told = {fed_by_prometheus: stories.SHORT | stories.ROLLOUTS}
+    tell(3, alert_rules, told, stories.SHORT_MINUTES, interval=15)
 
 
-@pytest.mark.parametrize(("major", "place"), [(2, on_hosts), (3, read_by_one_sidecar)])
-def test_alerts_need_no_labels_from_kubernetes(major, place):
-    told = stories.SHORT if place is on_hosts else without_sidecars(stories.SHORT)
-    tell(major, told, place, stories.SHORT_MINUTES, interval=30)
+def test_alerts_need_no_labels_from_kubernetes(alert_rules):
+    told = {read_by_one_sidecar: stories.SHORT, on_hosts: stories.SIDECARS}
+    tell(3, alert_rules, told, stories.SHORT_MINUTES, interval=30)
 
 
 @on_both
-def test_alerts_that_compare_with_the_past(major):
-    tell(major, stories.LONG, in_kubernetes, stories.LONG_MINUTES, interval=60, every=60)
+def test_alerts_that_compare_with_the_past(alert_rules, major):
+    tell(major, alert_rules, {in_kubernetes: stories.LONG}, stories.LONG_MINUTES, interval=60, every=60)
 
 
 @on_both

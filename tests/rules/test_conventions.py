@@ -62,7 +62,11 @@ def test_the_manual_lists_every_alert_and_recorded_series():
 
 
 def test_every_alert_fires_in_some_story():
-    told = {f"KVGauge{alert}" for story in (stories.SHORT | stories.LONG).values() for alert in story.alerts}
+    told = {
+        f"KVGauge{alert}"
+        for story in (stories.SHORT | stories.SIDECARS | stories.LONG).values()
+        for alert in story.alerts
+    }
     assert told == set(DEFAULT_ALERTS) - {"KVGaugePrometheusUnreadable"}  # about no pod, so it has a test of its own
 
 

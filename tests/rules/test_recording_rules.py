@@ -114,6 +114,12 @@ def test_the_backlog_on_prefill_workers_is_the_decode_roles_work(major, held, de
         inputs |= worker(f"decode-{name}", "decode", pod_saturation_ratio=decode_load, requests_waiting=1)
         for number in range(2):
             inputs |= worker(f"decode-{name}", "decode", number, capacity_requests_per_second=0.5)
+    # Every pod is read twice, as while sidecars replace a Prometheus-fed kvgauge.
+    inputs = {
+        name.replace('instance="', f'instance="{address}",pod="'): values
+        for name, values in inputs.items()
+        for address in ("sidecar", "engine")
+    }
     expected = {
         'model:kvgauge_replicas_of_work:sum{role="decode"}': work,
         'model:kvgauge_replicas_of_work:sum{role="prefill"}': 0.8,

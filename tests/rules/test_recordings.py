@@ -9,7 +9,7 @@ import yaml
 
 from tests.rules.replayed import pod, replayed
 from tests.support.pages import about, client_log, recordings
-from tests.support.prometheus import RULE_FILES, RULES, START, STEP
+from tests.support.prometheus import RULES, START, STEP
 
 DEADLINE = 30
 RIVALS = [
@@ -65,10 +65,10 @@ def fleet():
 
 
 @pytest.fixture(scope="module")
-def prometheus(tmp_path_factory):
+def prometheus(tmp_path_factory, alert_rules):
     rivals = tmp_path_factory.mktemp("rules") / "rivals.yaml"
     rivals.write_text(yaml.safe_dump({"groups": [{"name": "rivals", "rules": RIVALS}]}))
-    with replayed(fleet(), rule_files=[*RULE_FILES, RULES / "framework-alerts.yaml", rivals]) as prometheus:
+    with replayed(fleet(), rule_files=[alert_rules, RULES / "framework-alerts.yaml", rivals]) as prometheus:
         yield prometheus
 
 
@@ -106,8 +106,8 @@ def test_stalls_page_while_they_last_and_nothing_else_pages(prometheus):
 
 
 @pytest.mark.parametrize("interval", [15, 30])
-def test_slower_scrapes_change_only_the_delay(interval):
-    with replayed(fleet(), interval=interval, major=3) as prometheus:
+def test_slower_scrapes_change_only_the_delay(alert_rules, interval):
+    with replayed(fleet(), interval=interval, rule_files=[alert_rules], major=3) as prometheus:
         reported = set(firing(prometheus, CONTENDERS["kvgauge"]))
         paged = set(firing(prometheus, f'{OURS},severity="critical"'))
     assert reported >= {recording for recording, _ in LONG_INCIDENTS}

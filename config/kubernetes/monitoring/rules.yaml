@@ -35,12 +35,17 @@ spec:
         )
       record: model:kvgauge_replicas:count
     - expr: |
-        sum by (cluster, namespace, job, model) (kvgauge_requests_blocked{role="prefill", reason="decode_worker"})
+        sum by (cluster, namespace, job, model) (
+          kvgauge_requests_blocked{role="prefill", reason="decode_worker"}
+          unless ignoring (target, rank, reason) pod:kvgauge_duplicate:info
+        )
       labels:
         role: decode
       record: model:kvgauge_requests_held_for_decode:sum
     - expr: |
-        sum by (cluster, namespace, job, model) (kvgauge_arrival_requests_per_second{role="prefill"})
+        sum by (cluster, namespace, job, model) (
+          kvgauge_arrival_requests_per_second{role="prefill"} unless ignoring (target, rank) pod:kvgauge_duplicate:info
+        )
         / avg by (cluster, namespace, job, model) (
           sum without (target, rank) (kvgauge_capacity_requests_per_second{role="decode"} > 0)
           unless ignoring (cause) pod:kvgauge_bottleneck:max{cause="stall"} == 1
@@ -98,9 +103,9 @@ spec:
     rules:
     - expr: max without (target, rank) (kvgauge_queue_delay_seconds)
       record: pod:kvgauge_queue_delay_seconds:max
-    - expr: sum without (target, rank) (kvgauge_requests_running)
+    - expr: sum without (target, rank) (kvgauge_requests_running) unless pod:kvgauge_duplicate:info
       record: pod:kvgauge_requests_running:sum
-    - expr: sum without (target, rank) (kvgauge_requests_waiting)
+    - expr: sum without (target, rank) (kvgauge_requests_waiting) unless pod:kvgauge_duplicate:info
       record: pod:kvgauge_requests_waiting:sum
     - expr: max by (cluster, namespace, job, model, role) (pod:kvgauge_queue_delay_seconds:max)
       record: model:kvgauge_queue_delay_seconds:max
@@ -122,16 +127,16 @@ spec:
       record: pod:kvgauge_scraped:bool
     - expr: |
         group without (target, rank) (kvgauge_saturated or kvgauge_engine_sleeping)
-        or (
-          last_over_time(pod:kvgauge_serving:bool[5m]) * 0
-          and ignoring (model, role) (max without (target) (kvgauge_engine_up) == 0)
+        or last_over_time(pod:kvgauge_serving:bool[5m]) * 0 + ignoring (model, role) group_left () (
+          group without (target, reason) (kvgauge_engine_outage{reason!="down"})
+          or max without (target) (kvgauge_engine_up) == 0
         )
       record: pod:kvgauge_serving:bool
     - expr: |
         label_replace(
           group by (cluster, namespace, job, pod, model, role) (pod:kvgauge_serving:bool{pod!=""})
           or on (cluster, namespace, pod) 0 * group by (cluster, namespace, pod) (
-            kvgauge_engine_up{pod!=""} == 0
+            kvgauge_engine_up{pod!=""} == 0 unless ignoring (reason) kvgauge_engine_outage{reason!="down"}
             or max_over_time(pod:kvgauge_scraped:bool{pod!=""}[65m]) == 0 and pod:kvgauge_scraped:bool
             or kube_pod_status_phase{phase="Pending"} == 1
           )
@@ -344,16 +349,17 @@ spec:
         / (model:kvgauge_slo_events:rate2m > 0)
       record: model:kvgauge_slo_attainment:ratio_rate2m
     - expr: |
+        1 - sum by (cluster, namespace, job, model, role, slo) (rate(kvgauge_slo_bad_events_total[2m]))
+        / (model:kvgauge_slo_events:rate2m > 0)
+      record: model:kvgauge_slo_attainment_at_most:ratio_rate2m
+    - expr: |
         sum by (cluster, namespace, job, model, role, slo) (
           (
-            rate(kvgauge_slo_events_total{slo="ttft"}[2m]) - rate(kvgauge_slo_good_events_total[2m]) > 0
-            and (
-              kvgauge_slo_bucket_seconds >= kvgauge_slo_objective_seconds
-              or kvgauge_slo_bucket_seconds and ignoring (rank, slo) kvgauge_saturated == 1
-            )
+            rate(kvgauge_slo_bad_events_total{slo="ttft"}[2m])
             or rate(kvgauge_slo_events_total{slo="itl"}[2m])
-            and kvgauge_slo_objective_seconds{slo="itl"} < ignoring (slo) (
+            and ignoring (slo) (
               rate(kvgauge_inter_token_latency_seconds_sum[2m]) / rate(kvgauge_inter_token_latency_seconds_count[2m])
+              > ignoring (slo) kvgauge_slo_objective_seconds{slo="itl"}
             )
           )
           unless ignoring (rank) kvgauge_slo_out_of_reach == 1
@@ -392,8 +398,8 @@ spec:
           $labels.host $labels.model -}} {{ or $labels.host $labels.pod $labels.instance
           }} ({{ or $labels.model "unnamed model" }}) reports requests but produces
           no tokens. Its health check may still pass, so requests keep going to it.
-          {{- range query (printf `sum({__name__=~"kvgauge_requests_(running|waiting|blocked)",%s})
-          > 0` $replica) }} It holds {{ .Value }} requests.{{ end }} First: send it
+          {{- range query (printf "sum(kvgauge_requests_running{%s} + kvgauge_requests_waiting)
+          > 0" $replica) }} It holds {{ .Value }} requests.{{ end }} First: send it
           one short request. If no token comes back, save its log and restart it.'
         runbook_url: '{{ range query `setting:kvgauge_links:info{runbooks!=""}` }}{{
           .Labels.runbooks }}#kvgaugeenginestalled{{ end }}'
@@ -422,10 +428,10 @@ spec:
           is {{ printf "%.1f" .Value }}x its capacity.{{ end }} {{- range query (printf
           "round(max(kvgauge_queue_delay_seconds{%s})) > 0" $replica) }} A new request
           waits {{ humanizeDuration .Value }}.{{ end }} Bottleneck: {{ $cause }}. {{
-          if eq $cause "stall" -}} First: read its log to learn why it stalled. It is
-          serving again, and is working off the backlog. {{- else -}} First: compare
-          it with the model''s other replicas. If they have room, check the routing;
-          if not, add one. {{- end }}'
+          if eq $cause "stall" -}} It is serving again, and is working off the backlog.
+          First: read its log to learn why it stalled. {{- else -}} First: compare it
+          with the model''s other replicas. If they have room, check the routing; if
+          not, add one. {{- end }}'
         runbook_url: '{{ range query `setting:kvgauge_links:info{runbooks!=""}` }}{{
           .Labels.runbooks }}#kvgaugepodsaturated{{ end }}'
         summary: A replica cannot keep up.
@@ -459,15 +465,15 @@ spec:
           range query (printf "round(max_over_time(model:kvgauge_queue_delay_seconds:max{%s}[1m]))
           > 0" $model) }} A new request waits up to {{ humanizeDuration .Value }}.{{
           end }} {{- range query (printf "model:kvgauge_requests_held_for_decode:sum{%s}
-          > 0" $model) }} Prefill workers hold {{ .Value }} more requests for it.{{
-          end }} {{- range query (printf "model:kvgauge_requests_rejected:rate2m{%s}
-          >= 0.05" $model) }} It refuses {{ printf "%.1f" .Value }} requests a second.{{
-          end }} {{- range query (printf "model:kvgauge_requests_abandoned:sum{%s} >=
-          0.05" $model) }} Clients give up on {{ printf "%.1f" .Value }} requests a
-          second.{{ end }} {{- if $needed }} Replicas: {{ $running }} running, {{ $needed
-          }} needed.{{ end }} Bottleneck: {{ $cause }} {{- if eq $cause "kv" }} (the
-          KV cache is full) {{- else if eq $cause "prefill" }} (prompt processing) {{-
-          else if eq $cause "slots" }} (the limit on running requests, such as --max-num-seqs)
+          > 0" $model) }} Prefill workers hold {{ .Value }} requests for it.{{ end }}
+          {{- range query (printf "model:kvgauge_requests_rejected:rate2m{%s} >= 0.05"
+          $model) }} It refuses {{ printf "%.1f" .Value }} requests a second.{{ end
+          }} {{- range query (printf "model:kvgauge_requests_abandoned:sum{%s} >= 0.05"
+          $model) }} Clients give up on {{ printf "%.1f" .Value }} requests a second.{{
+          end }} {{- if $needed }} Replicas: {{ $running }} running, {{ $needed }} needed.{{
+          end }} Bottleneck: {{ $cause }} {{- if eq $cause "kv" }} (the KV cache is
+          full) {{- else if eq $cause "prefill" }} (prompt processing) {{- else if eq
+          $cause "slots" }} (the limit on running requests, such as --max-num-seqs)
           {{- else if eq $cause "adapters" }} (the limit on LoRA adapters in a batch,
           such as --max-loras) {{- else if eq $cause "decode" }} (tokens come more slowly
           than the ITL objective) {{- end }}. {{ if gt $needed $running -}} First: scale
@@ -494,16 +500,17 @@ spec:
         description: '{{ $model := printf "cluster=%q,namespace=%q,job=%q,model=%q,role=%q"
           $labels.cluster $labels.namespace $labels.job $labels.model $labels.role -}}
           No replica of {{ or $labels.model "an unnamed model" }} ({{ $labels.role }})
-          has answered for longer than a pod needs to start. {{ with query (printf "pod:kvgauge_started:bool
-          == 0 and on (cluster, namespace, workload) workload:kvgauge_model:info{%s}"
-          $model) }}{{ $pod := . | sortByLabel "pod" | first | label "pod" -}} The new
-          pod {{ $pod }} has not started, so a rollout may have failed. First: run "kubectl{{
-          with $labels.namespace }} -n {{ . }}{{ end }} describe pod {{ $pod }}" and
-          read its log. If it is not still loading, roll back. {{- else -}} First: read
-          the log of {{ with query (printf "pod:kvgauge_serving:bool{%s}" $model) }}{{
-          with . | sortByLabel "instance" | first -}} {{ or .Labels.host .Labels.pod
-          .Labels.instance }}{{ end }}{{ else }}a replica{{ end }} to learn why its
-          engine stopped. {{- end }}'
+          has answered for longer than a pod needs to start. {{ $workload := printf
+          "workload:kvgauge_model:info{%s}" $model -}} {{ with query (print "pod:kvgauge_started:bool
+          == 0 and on (cluster, namespace, workload) " $workload) -}} {{ $pod := . |
+          sortByLabel "pod" | first | label "pod" -}} The new pod {{ $pod }} has not
+          started, so a rollout may have failed. First: run "kubectl{{ with $labels.namespace
+          }} -n {{ . }}{{ end }} describe pod {{ $pod }}" and read its log. If it is
+          not still loading, roll back. {{- else -}} First: read the log of {{ with
+          query (printf "pod:kvgauge_serving:bool{%s}" $model) }}{{ with . | sortByLabel
+          "instance" | first -}} {{ or .Labels.host .Labels.pod .Labels.instance }}{{
+          end }}{{ else }}a replica{{ end }} to learn why its engine stopped. {{- end
+          }}'
         graph_url: '{{ $externalURL }}{{ graphLink (printf "model:kvgauge_saturation:ratio{cluster=%q,namespace=%q,model=%q}"
           $labels.cluster $labels.namespace $labels.model) }}'
         runbook_url: '{{ range query `setting:kvgauge_links:info{runbooks!=""}` }}{{
@@ -798,6 +805,7 @@ spec:
         summary: An engine that was serving has stopped answering.
       expr: |
         kvgauge_engine_up == 0 and kvgauge_last_success_timestamp_seconds
+        unless ignoring (reason) kvgauge_engine_outage{reason!="down"}
         unless on (cluster, namespace, pod) kube_pod_deletion_timestamp
       for: 2m
       keep_firing_for: 1m
@@ -817,7 +825,30 @@ spec:
         runbook_url: '{{ range query `setting:kvgauge_links:info{runbooks!=""}` }}{{
           .Labels.runbooks }}#kvgaugeengineflapping{{ end }}'
         summary: An engine keeps going down and coming back.
-      expr: resets(kvgauge_engine_up[30m]) >= 3 and kvgauge_engine_up
+      expr: |
+        resets(kvgauge_engine_up[30m]) >= 3 and kvgauge_engine_up
+        unless ignoring (reason) last_over_time(kvgauge_engine_outage{reason!="down"}[30m])
+      labels:
+        severity: warning
+    - alert: KVGaugeEngineUnreadable
+      annotations:
+        dashboard_url: '{{ range query `setting:kvgauge_links:info{grafana!=""}` -}}
+          {{ reReplaceAll "/$" "" .Labels.grafana }}/d/kvgauge-replica?var-instance={{
+          urlquery $labels.instance }} {{- with $labels.cluster }}&var-cluster={{ urlquery
+          . }}{{ end }} {{- with $labels.namespace }}&var-namespace={{ urlquery . }}{{
+          end }} {{- with $labels.pod }}&var-pod={{ urlquery . }}{{ end }} {{- with
+          $labels.host }}&var-host={{ urlquery . }}{{ end }}{{ end }}'
+        description: 'The load of {{ or $labels.host $labels.pod $labels.instance }}
+          ({{ $labels.target }}) is unknown. {{ if eq $labels.reason "balanced" -}}
+          Several engines answer in turn at this address. First: give kvgauge each engine''s
+          own address. {{- else -}} The engine is at work, and answers too slowly on
+          /metrics. First: treat it as overloaded, and add a replica. {{- end }}'
+        runbook_url: '{{ range query `setting:kvgauge_links:info{runbooks!=""}` }}{{
+          .Labels.runbooks }}#kvgaugeengineunreadable{{ end }}'
+        summary: An engine is running, but kvgauge cannot measure it.
+      expr: kvgauge_engine_outage{reason!="down"} == 1
+      for: 10m
+      keep_firing_for: 2m
       labels:
         severity: warning
     - alert: KVGaugeEngineNeverSeen
@@ -834,7 +865,9 @@ spec:
         runbook_url: '{{ range query `setting:kvgauge_links:info{runbooks!=""}` }}{{
           .Labels.runbooks }}#kvgaugeengineneverseen{{ end }}'
         summary: kvgauge has never been able to read an engine.
-      expr: kvgauge_engine_up == 0 unless kvgauge_last_success_timestamp_seconds
+      expr: |
+        kvgauge_engine_up == 0 unless kvgauge_last_success_timestamp_seconds
+        unless ignoring (reason) kvgauge_engine_outage{reason!="down"}
       for: 1h
       labels:
         severity: warning
