@@ -30,9 +30,7 @@ class Cluster:
 
     def attempt(self, *arguments, objects=()):
         command = [program("kubectl"), self.kubeconfig, f"--cache-dir={self.folder / 'cache'}", *arguments]
-        return subprocess.run(
-            command, input=yaml.dump_all(objects, Dumper=yaml.CSafeDumper), capture_output=True, text=True
-        )
+        return subprocess.run(command, input="\n".join(map(json.dumps, objects)), capture_output=True, text=True)
 
     def kubectl(self, *arguments, objects=()):
         result = self.attempt(*arguments, objects=objects)

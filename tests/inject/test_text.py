@@ -47,6 +47,7 @@ def test_lines_are_only_added(newline, native):
     "text",
     [
         POD.rstrip(),
+        POD.replace("\n", "\r") + "  initContainers:\r  - name: b\r",
         POD + "  initContainers:\n",
         POD + "  initContainers: null  # none yet\n  hostname: a\n",
         POD + "  initContainers: []\n",
@@ -84,7 +85,7 @@ def test_any_style_gives_the_same_objects(extra, style, native):
     worker["spec"] |= json.loads(json.dumps(extra))
     group = resource("LeaderWorkerSet", {"leaderWorkerTemplate": {"size": 2, "workerTemplate": worker}})
     options = Options("kvgauge", native=native)
-    from_json = json.loads(inject(json.dumps(group, ensure_ascii=False, indent="\t"), options)[0])
+    from_json = json.loads(inject(json.dumps(group, indent="\t"), options)[0])
     assert load(inject(yaml.safe_dump(group, allow_unicode=True, **style), options)[0]) == [from_json]
     assert from_json["spec"]["leaderWorkerTemplate"]["workerTemplate"] == worker
     assert settings_of(from_json["spec"]["leaderWorkerTemplate"]["leaderTemplate"]["spec"])

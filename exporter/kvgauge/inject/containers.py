@@ -30,11 +30,12 @@ def servers(pod: Pod, manifests: Manifests) -> Iterator[Server]:
         environment.read(container, pod, manifests)
         words = [environment.expand(word) for key in ("command", "args") for word in texts_at(container, key)]
         whole = Command(words, environment.values)
-        found = [(engine, each) for each in environment.shell.commands(whole) if (engine := launch.started_by(each))]
+        commands = environment.shell.commands(whole)
+        found = [(engine, engine.read(each)) for each in commands if (engine := launch.started_by(each))]
         if not found and not texts_at(container, "command"):
-            found = [(engine, whole)] if (engine := launch.entry_point_of(text_at(container, "image"))) else []
-        for engine, command in found:
-            started = engine.read(command)
+            engine = launch.entry_point_of(text_at(container, "image"))
+            found = [(engine, engine.read(whole))] if engine else []
+        for engine, started in found:
             if started.port is None:
                 started.port = _probed_port(container)
             started.tls |= text_at(container, "readinessProbe", "httpGet", "scheme") == "HTTPS"

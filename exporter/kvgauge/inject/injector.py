@@ -1,6 +1,7 @@
 """Decides what each pod gets, edits the manifests, and says what was done."""
 
 import argparse
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -35,7 +36,7 @@ class Outcome:
 
 
 def inject(text: str, options: Options) -> tuple[str, list[Outcome]]:
-    manifests = Manifests(text)
+    manifests = Manifests(re.sub("\r(?!\n)", "\n", text))  # to YAML, a lone CR ends a line too
     if not manifests.objects and any(document.root for document in manifests.documents):
         raise UserError("no Kubernetes object was found: no document has a `kind`")
     outcomes = report = _outcomes(manifests, options)

@@ -7,10 +7,7 @@ from typing import Any
 
 import yaml
 
-from kvgauge.errors import UserError
 from kvgauge.inject.tree import Document, List, Map, Text, maps_at, parse, text_at
-
-ALIASED_VALUES = 100_000  # a few lines of aliases can stand for more data than there is memory
 
 
 class Manifests:
@@ -125,13 +122,9 @@ def _without_aliases(events: Iterator[Any]) -> list[Any]:
     result: list[Any] = []
     anchors: dict[str, slice] = {}
     opened: list[tuple[str, int]] = []
-    copied = 0
     for event in events:
         if isinstance(event, yaml.AliasEvent):
-            copy = result[anchors[str(event.anchor)]]
-            if (copied := copied + len(copy)) > ALIASED_VALUES:
-                raise UserError(f"a document's YAML aliases stand for more than {ALIASED_VALUES:,} values")
-            result += copy
+            result += result[anchors[str(event.anchor)]]
             continue
         result.append(event)
         if isinstance(event, yaml.NodeEvent):

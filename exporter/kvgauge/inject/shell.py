@@ -4,6 +4,7 @@ shlex would drop the quotes before variables are expanded, and cannot tell where
 """
 
 import re
+from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 
 from kvgauge.engines.launch.command import UNKNOWN, Command
@@ -19,7 +20,7 @@ _DOUBLE_QUOTED = rf'"(?:\\.|{_SUBSTITUTION}|[^"\\])*+"'
 _PART = re.compile(rf"""(?s)\\.|'[^']*+'|{_DOUBLE_QUOTED}|{_SUBSTITUTION}|{_VARIABLE}|[^\s;&|()\\'"$`]++|\$""")
 _IN_QUOTES = re.compile(rf'(?s)\\[\\"$`\n]|{_SUBSTITUTION}|{_VARIABLE}')
 _TOKEN = re.compile(
-    r"(?s)\\\n|#[^\n]*|(?P<here><<-? *(?P<quote>['\"]?)(?P<mark>\w+)(?P=quote).*?(?:\n\s*(?P=mark)(?=\n)|\Z))"
+    r"(?s)\\\n|#[^\n]*|(?P<here><<-? *(?P<quote>['\"]?)(?P<mark>\w+)(?P=quote).*?(?:\n[ \t]*(?P=mark)(?=\n)|\Z))"
     rf"|(?P<end>&&|\|\||[;&|()\n])|(?P<word>\w++\+?=\((?:[^()]|{_SUBSTITUTION})*+\)|(?:{_PART.pattern[4:]})++)"
 )
 _ASSIGNMENT = re.compile(r"(?s)([A-Za-z_]\w*)(\+?)=(.*)")
@@ -64,6 +65,7 @@ class Shell:
     def _script(
         self, script: str, inherited: Mapping[str, str], arguments: Sequence[str], nesting: int
     ) -> Iterator[Command]:
+        self.counted(" " * len(inherited))  # each script has its own copy of the variables
         variables = {**inherited, **{str(index): argument for index, argument in enumerate(arguments[:10])}}
         depth = 0
         for raw, conditional in _statements(self.counted(script)):
@@ -82,7 +84,7 @@ class Shell:
                 del raw[0]
             if raw:
                 words = [word for each in raw for word in self._words(each, variables, arguments)]
-                yield from self.commands(Command(words, variables | assigned), nesting)
+                yield from self.commands(Command(words, ChainMap(assigned, variables)), nesting)
             elif depth > 0 or conditional:  # which branch runs is decided in the pod
                 variables |= {name: _uncertain(name, variables.get(name), value) for name, value in assigned.items()}
             else:

@@ -1,5 +1,6 @@
 """YAML as dicts, lists and strings that remember where they stand in the text, so that it can be edited in place."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,7 @@ import yaml
 from kvgauge.errors import UserError
 
 DEPTH = 200  # KServe's CRDs nest about 30 deep
+ALIASED_VALUES = 1_000_000  # a few lines of aliases can stand for more data than there is memory
 
 
 @dataclass(slots=True)
@@ -39,38 +41,43 @@ class Document:
 
 
 def parse(text: str) -> list[Document]:
-    events = yaml.parse(text, Loader=yaml.CSafeLoader)
-    documents = []
+    if re.match(r'\s*\{\s*"', text):
+        # libyaml refuses the two escapes in which JSON spells an emoji. A stand-in of the same length keeps positions.
+        text = re.sub(r"(?i)\\ud[89a-f][0-9a-f]{2}", r"\\ufffd", text)
+    builder = _Builder(yaml.parse(text, Loader=yaml.CSafeLoader))
     try:
-        for event in events:
-            if isinstance(event, yaml.DocumentStartEvent):
-                builder = _Builder(events)
-                documents.append(Document(builder.node(next(events), DEPTH), builder.has_aliases))
+        return list(builder.documents())
     except yaml.MarkedYAMLError as error:
         # Not the whole message: it quotes the line, which may hold a secret.
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise UserError(f"line {line}: not valid YAML: {error.problem}") from None
+        hint = "; use plain spaces, not tabs or no-break spaces" if re.search("\t|\xa0", text) else ""
+        raise UserError(f"line {line}: not valid YAML: {error.problem}{hint}") from None
     except yaml.YAMLError:
         raise UserError("not valid YAML: it holds control characters") from None
-    return documents
 
 
 class _Builder:
     def __init__(self, events: Iterator[Any]) -> None:
         self._events = events
-        self._anchors: dict[str, Any] = {}
+        self._anchors: dict[str, tuple[Any, int]] = {}  # each with the number of values in it
         self._end = 0  # of the last thing read, without the comments and blank lines that follow it
-        self.has_aliases = False
+        self._written = self._aliased = 0  # values so far
 
-    def node(self, event: Any, depth: int) -> Any:
+    def documents(self) -> Iterator[Document]:
+        for event in self._events:
+            if isinstance(event, yaml.DocumentStartEvent):
+                self._anchors, aliased = {}, self._aliased
+                root = self._node(next(self._events), DEPTH)
+                yield Document(root, has_aliases=self._aliased > aliased)
+
+    def _node(self, event: Any, depth: int) -> Any:
         place = f"line {event.start_mark.line + 1}"
         if depth == 0:
             raise UserError(f"{place}: nested more than {DEPTH} deep, so not a Kubernetes manifest")
         if isinstance(event, yaml.AliasEvent):
-            if event.anchor not in self._anchors:
-                raise UserError(f"{place}: not valid YAML: an alias has no anchor before it")
-            self.has_aliases, self._end = True, _end(event)
-            return self._anchors[event.anchor]
+            return self._alias(event, place)
+        before = self._written + self._aliased
+        self._written += 1
         node: Any
         if isinstance(event, yaml.ScalarEvent):
             is_null = not event.style and event.value in ("~", "null", "Null", "NULL")
@@ -78,13 +85,22 @@ class _Builder:
         else:
             children = []
             while not isinstance(child := next(self._events), yaml.CollectionEndEvent):
-                children.append(self.node(child, depth - 1))
+                children.append(self._node(child, depth - 1))
             if event.flow_style:
                 self._end = _end(child)
             node = List(children) if isinstance(event, yaml.SequenceStartEvent) else _mapping(children, place)
         node.span = Span(event.start_mark.index, self._end, bool(getattr(event, "flow_style", False)))
         if event.anchor:
-            self._anchors[event.anchor] = node
+            self._anchors[event.anchor] = node, self._written + self._aliased - before
+        return node
+
+    def _alias(self, event: Any, place: str) -> Any:
+        if event.anchor not in self._anchors:
+            raise UserError(f"{place}: not valid YAML: an alias has no anchor before it")
+        node, values = self._anchors[event.anchor]
+        self._end, self._aliased = _end(event), self._aliased + values
+        if self._aliased > ALIASED_VALUES:
+            raise UserError(f"{place}: its YAML aliases stand for more than {ALIASED_VALUES:,} values")
         return node
 
 

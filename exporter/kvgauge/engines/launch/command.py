@@ -4,6 +4,8 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 # Stands in a word for text that is known only once the container runs, such as a Secret's value.
@@ -15,14 +17,19 @@ class Command:
     words: Sequence[str]
     variables: Mapping[str, str]
 
-    def value(self, *flags: str, variable: str = "") -> str | None:
-        """The value of the last of these flags, or else of the variable. `--max_num_seqs` is `--max-num-seqs`."""
-        found = self.variables.get(variable)
-        for word, following in zip(self.words, [*self.words[1:], ""], strict=False):
+    @cached_property
+    def _flags(self) -> dict[str, tuple[int, str]]:
+        """Each flag's last position and value. `--max_num_seqs` is `--max-num-seqs`."""
+        flags = {}
+        for position, (word, following) in enumerate(pairwise([*self.words, ""])):
             name, equals, value = word.partition("=")
-            if name.replace("_", "-") in flags:
-                found = value if equals else following
-        return found
+            flags[name.replace("_", "-")] = position, value if equals else following
+        return flags
+
+    def value(self, *flags: str, variable: str = "") -> str | None:
+        """The value of the last of these flags, or else of the variable."""
+        given = [self._flags[flag] for flag in flags if flag in self._flags]
+        return max(given)[1] if given else self.variables.get(variable)
 
     def has(self, *flags: str) -> bool:
         return self.value(*flags) is not None
@@ -38,8 +45,7 @@ class Command:
             parsed = json.loads(self.value(flag) or "{}", strict=False)
         except (ValueError, RecursionError):
             parsed = {}
-        names = (word.partition("=")[0].replace("_", "-") for word in self.words)
-        dotted = {name for name in names if name.startswith(f"{flag}.")}
+        dotted = [name for name in self._flags if name.startswith(f"{flag}.")]
         keys = {name.removeprefix(f"{flag}.").replace("-", "_"): self.value(name) for name in dotted}
         return (parsed if isinstance(parsed, dict) else {}) | keys
 
