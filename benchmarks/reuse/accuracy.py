@@ -1,4 +1,4 @@
-"""The hit rates foretold from the smallest pool's run, beside the real ones of each size, over the last minute."""
+"""The hit rates foretold from the smallest pool's run, beside those that clients really got at each size."""
 
 import json
 import math
@@ -8,39 +8,39 @@ from kvgauge.reuse.prompts import Tokenizer
 from kvgauge.reuse.study import Study
 from kvgauge.sources.request_log import RequestLog
 
-WINDOW = 60
-
 
 def from_events(run):
-    """The real and the foretold hit rate, by size."""
-    end = max(_first_tokens(run))
-    last = next(one for one in runs.assessed(runs.scrapes(run)) if one.t >= end)
-    cache = last.ranks[0].cache
-    foretold = {1: cache.hit_ratio, **cache.potential_hit_ratios}
-    return {size: (real, foretold[size]) for size, real in runs.real_hit_ratios(run, last.t - WINDOW, last.t).items()}
+    """By size, over the whole run."""
+    cache = runs.assessed(runs.scrapes(run), window=3600)[-1].ranks[0].cache
+    return {1: cache.hit_ratio, **cache.potential_hit_ratios}
 
 
 def from_log(run):
-    since = max(_first_tokens(run)) - WINDOW
-    curve, reals = log_curve(run, since), runs.real_hit_ratios(run, since, math.inf)
-    return {size: (real, curve.hit_ratio(size * runs.pool(run))) for size, real in reals.items()}
+    curve = log_curve(run)
+    return {size: curve.hit_ratio(size * runs.pool(run)) for size in runs.with_larger_pools(run)}
 
 
-def log_curve(run, since):
+def log_curve(run, since=0):
     command = json.loads((run / "about.json").read_text())["command"].split()
     block_size = int(command[command.index("--block-size") + 1]) if "--block-size" in command else 1
-    warm_up = sum(t <= since for t in _first_tokens(run))
+    warm_up = sum(one["send"] < since for one in runs.lines(run / "requests.jsonl.gz"))
     return Study(RequestLog(run / "requests.jsonl.gz"), Tokenizer(), block_size=block_size, warm_up=warm_up).curve
 
 
-def _first_tokens(run):
-    return [one["send"] + one["ttft"] for one in runs.lines(run / "requests.jsonl.gz")]
+def worst_minute(run):
+    """The largest error of the exported figure, by size, at every fifth second after the first minute."""
+    errors = dict.fromkeys(runs.with_larger_pools(run), 0)
+    for one in runs.assessed(runs.scrapes(run))[60::5]:
+        cache = one.ranks[0].cache
+        foretold = {1: cache.hit_ratio, **cache.potential_hit_ratios}
+        for size, real in runs.real_hit_ratios(run, one.t - 60, one.t).items():
+            errors[size] = max(errors[size], abs(foretold[size] - real))
+    return errors
 
 
 if __name__ == "__main__":
-    print("| run | pool | real | from events | real | from the log |\n|---|---:|---:|---:|---:|---:|")
+    print("| run | pool | real | from the log | from events | worst minute's error |\n|---|---:|---:|---:|---:|---:|")
     for run in runs.workloads():
-        live, logged = from_events(run), from_log(run)
-        for size in live:
-            figures = " | ".join(f"{ratio:.3f}" for ratio in (*live[size], *logged[size]))
-            print(f"| {run.name} | {size}x | {figures} |")
+        columns = runs.real_hit_ratios(run, 0, math.inf), from_log(run), from_events(run), worst_minute(run)
+        for size in columns[0]:
+            print(f"| {run.name} | {size}x | " + " | ".join(f"{column[size]:.3f}" for column in columns) + " |")

@@ -29,10 +29,13 @@ def at(assessments, t):
 @pytest.mark.parametrize("foretell", [accuracy.from_events, accuracy.from_log])
 @pytest.mark.parametrize("run", runs.workloads(), ids=lambda run: run.name)
 def test_the_smallest_pool_foretells_the_larger_ones(run, foretell):
-    figures = foretell(run)
-    assert len(figures) > 1
-    for real, foretold in figures.values():
-        assert foretold == approx(real, abs=0.02 if run == RUN else 0.03)
+    real, foretold = runs.real_hit_ratios(run, 0, math.inf), foretell(run)
+    assert len(real) == 3
+    assert {size: foretold[size] for size in real} == approx(real, abs=0.02 if run == RUN else 0.03)
+
+
+def test_each_minute_is_foretold_too():
+    assert max(accuracy.worst_minute(RUN).values()) < 0.01
 
 
 def test_the_verdict_has_the_figures_and_the_engines_flag():

@@ -117,7 +117,8 @@ def _measured_loss(rank: Rank, sizes: dict[float, float], flags: Flags, evidence
 
 def _load_with(rank: Rank, size: float, hit_ratio: float) -> str:
     model, rate, load = rank.workload.model, rank.workload.arrivals_per_second, rank.saturation.ratio
-    if not (model and rate and load):
+    # While a queue drains, the load is held at 1 by that queue and not by the arrivals.
+    if not (model and rate and load and math.isclose(model.load(rate), load, rel_tol=0.1)):
         return ""
     larger = model.with_pool(size) if math.isfinite(size) else model
     after, digits = larger.with_hit_ratio(hit_ratio).load(rate), 1 if load >= 1 else 2

@@ -77,9 +77,12 @@ class _Subscription:
     def _listen(self) -> float:
         """Reads until the connection must end, and gives the seconds to wait before the next."""
         socket: zmq.Socket[bytes]
+        disconnections: zmq.Socket[bytes]
         with zmq.Context.instance().socket(zmq.SUB) as socket:
-            socket.linger, socket.rcvhwm, socket.maxmsgsize = 0, _QUEUED_MESSAGES, limits.EVENT_BYTES
-            socket.ipv6 = "[" in self._address
+            socket.set(zmq.LINGER, 0)
+            socket.set(zmq.RCVHWM, _QUEUED_MESSAGES)
+            socket.set(zmq.MAXMSGSIZE, limits.EVENT_BYTES)
+            socket.set(zmq.IPV6, "[" in self._address)
             socket.subscribe(b"")
             # ZeroMQ does not reconnect by itself after a message over the limit, or bytes that are not its protocol.
             with socket.get_monitor_socket(zmq.EVENT_DISCONNECTED) as disconnections:
