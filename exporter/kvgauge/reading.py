@@ -3,6 +3,7 @@
 A field is None when the engine does not tell. Unknown is never zero.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -71,6 +72,17 @@ class Histogram(NamedTuple):
     counts: tuple[float, ...]  # cumulative
     sum: float
 
+    def spread(self, quantile: float) -> float | None:
+        """The quantile over the mean. Buckets are wide, so the tail within one is taken to fall off exponentially."""
+        total = self.counts[-1]
+        index = next((index for index, count in enumerate(self.counts) if count >= quantile * total), 0)
+        if not (index and self.sum > 0 and total >= 10):
+            return None
+        low, high = self.bounds[index - 1], self.bounds[index]
+        above_low, above_high = total - self.counts[index - 1], max(total - self.counts[index], 0.5)
+        part = math.log(above_low / (1 - quantile) / total) / math.log(above_low / above_high)
+        return max(low * (high / low) ** part * total / self.sum, 1) if 0 < low < high < math.inf else None
+
 
 class Tier(NamedTuple):
     """A cache behind the device pool. Full is its normal state, so it never counts as headroom."""
@@ -114,10 +126,11 @@ class Reading:
     # Requests that wait for something other than this engine's capacity, by reason. See DECODE_WORKER.
     blocked: Mapping[str, float] = field(default_factory=dict)
     skipped: float = 0  # those of `waiting` that the scheduler has passed over, without saying why
-    adapters: float | None = None  # LoRA adapters that running and waiting requests ask for
+    adapters: float | None = None  # LoRA adapters in use
     adapter_slots: float | None = None  # how many of them one batch can hold
     slots: float | None = None  # the limit on running requests
     default_slots: float | None = None  # the default of this release and pool, where it differs from the adapter's
+    many_engines: bool = False  # a frontend for several; without `slots`, nothing tells its capacity
     sleeping: bool | None = None
 
     totals: Totals = Totals()  # noqa: RUF009 (immutable)
@@ -140,6 +153,11 @@ class Reading:
     def schedules(self) -> bool:
         """Whether this holds requests, and is not just what a server with many ranks counts once."""
         return self.rank != WHOLE_SERVER or self.running is not None
+
+    @property
+    def requests(self) -> float:
+        """All that the engine is known to hold."""
+        return (self.running or 0) + (self.waiting or 0) + sum(self.blocked.values())
 
     @property
     def headroom_tokens(self) -> float | None:

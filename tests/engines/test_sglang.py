@@ -127,8 +127,9 @@ def test_a_workers_queues(role, queues):
     labels = f'engine_type="{role}",tp_rank="0"'
     extra = lines("sglang:", f"{MODEL},{labels}", num_grammar_queue_reqs=2, **queues)
     page = export(sglang_rank(STATE, labels) + sglang_server(STATE) + extra)
-    assert page("requests_waiting", role=role) == 8
-    assert {s.labels["reason"]: s.value for s in page.all("requests_blocked")} == {"kv_transfer": 7, "grammar": 2}
+    assert page("requests_waiting", role=role) == (5 if role == "prefill" else 8)
+    blocked = {"kv_transfer": 7, "grammar": 2} | ({"decode_worker": 3} if role == "prefill" else {})
+    assert {s.labels["reason"]: s.value for s in page.all("requests_blocked")} == blocked
     assert page("prompt_tokens_total", role=role) == STATE.prompts
     assert page("prefix_hit_tokens_total", tier="device") == (None if role == "decode" else STATE.cached)
 

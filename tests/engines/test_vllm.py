@@ -166,8 +166,11 @@ def test_a_sleeping_engine_has_no_headroom_and_is_not_in_trouble():
     assert (out("saturated"), out("engine_stalled")) == (0, 0)
 
 
-def test_deferred_requests_are_blocked_and_swapped_ones_wait():
-    out = export(busy('num_requests_waiting_by_reason{reason="deferred"} 30', waiting=31))
+def test_deferred_requests_wait_unless_they_are_in_a_transfer_and_swapped_ones_wait_too():
+    deferred = 'num_requests_waiting_by_reason{reason="deferred"} 30'
+    out = export(busy(deferred, waiting=31))
+    assert (out("requests_waiting"), out("requests_blocked", reason="deferred"), out("saturated")) == (31, 0, 1)
+    out = export(busy(deferred, 'num_requests_kv_fetch_by_stage{stage="in_progress"} 30', waiting=31))
     assert (out("requests_waiting"), out("requests_blocked", reason="deferred"), out("saturated")) == (1, 30, 0)
     assert export(busy("num_requests_swapped 2", waiting=1))("requests_waiting") == 3
 

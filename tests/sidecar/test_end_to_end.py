@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from pytest import approx
 
-from kvgauge.outputs.exposition import Exposition
+from kvgauge.outputs.exposition import metrics_page
 from kvgauge.sources.recording import read_recording
 from tests.support import prometheus
 from tests.support.pages import RECORDINGS, Exported, recordings, replayed
@@ -18,7 +18,7 @@ GOLDEN = DATA / "golden.prom"
 
 
 def test_the_golden_page(golden):
-    page = Exposition().page([replayed(RUN)[OVERLOADED]])
+    page = metrics_page([replayed(RUN)[OVERLOADED]]).decode()
     # The last digits of a fitted value differ between maths libraries.
     golden(GOLDEN, re.sub(r"(?m) (\d+\.\d{4,})$", lambda value: f" {float(value[1]):.3f}", page))
 
@@ -30,10 +30,10 @@ def test_promtool_finds_nothing():
 
 
 @pytest.mark.parametrize("name", recordings())
-def test_a_rank_has_at_most_sixty_series(name):
-    pages = [Exported(Exposition().page([assessment])) for assessment in replayed(name)[::20]]
+def test_a_rank_has_at_most_seventy_series(name):
+    pages = [Exported(metrics_page([assessment]).decode()) for assessment in replayed(name)[::20]]
     histogram = re.compile("_(bucket|count|sum)$")
-    assert max(sum(not histogram.search(sample.name) for sample in page.samples) for page in pages) <= 60
+    assert max(sum(not histogram.search(sample.name) for sample in page.samples) for page in pages) <= 70
 
 
 @pytest.mark.parametrize("major", [2, 3])

@@ -2,11 +2,11 @@
 
 from kvgauge.reading import Reading, Totals
 from kvgauge.settings import Settings
-from kvgauge.signals.tracker import Tracker
+from kvgauge.signals.server import Server
 
 COUNTED = (
     *("prompt_tokens", "generation_tokens", "prefilled_tokens", "decoded_tokens", "steps", "preemptions", "rejected"),
-    *("query_tokens", "device_hits", "arrived", "started", "finished"),
+    *("query_tokens", "device_hits", "arrived", "responded", "started", "finished"),
     *("finished_prompt_tokens", "finished_output_tokens"),
     *("prefills", "prefill_seconds", "token_gaps", "token_gap_seconds"),
 )
@@ -14,7 +14,7 @@ COUNTED = (
 
 class Engine:
     def __init__(self, *, settings=None, without=(), **fields):
-        self._tracker = Tracker(Settings(**settings or {}), usual_slots=256)
+        self._server = Server(Settings(**settings or {}), usual_slots=256)
         self._fields = {"headroom": 0.9, "capacity_tokens": 100_000, "running": 0, "waiting": 0} | fields
         self._totals = {name: 0.0 for name in COUNTED if name not in without}
         self._t = -1
@@ -26,7 +26,7 @@ class Engine:
         gains = (
             dict.fromkeys(("prompt_tokens", "query_tokens", "finished_prompt_tokens"), prompts)
             | dict.fromkeys(("generation_tokens", "decoded_tokens", "finished_output_tokens"), outputs)
-            | dict.fromkeys(("arrived", "started", "finished"), serves)
+            | dict.fromkeys(("arrived", "responded", "started", "finished"), serves)
             | {"device_hits": prompts * hit, "prefilled_tokens": prompts * (1 - hit), "steps": 50 * bool(serves)}
             | (gains or {})
         )
@@ -35,7 +35,7 @@ class Engine:
             self._t += 1
             self._totals = {name: total + gains.get(name, 0) for name, total in self._totals.items()}
             self._fields |= {name: value(second) if callable(value) else value for name, value in fields.items()}
-            ranks.append(self._tracker.assess(self._t, Reading(totals=Totals(**self._totals), **self._fields), None))
+            ranks += self._server.assess(self._t, [Reading(totals=Totals(**self._totals), **self._fields)])
         return ranks
 
 

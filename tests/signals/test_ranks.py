@@ -27,7 +27,12 @@ def readings(t, rates, *, arrived=0, rejected=0):
     ]
     served = sum(rates.values()) * t
     counts = Totals(finished=OLD + served, prompt_tokens=100 * (OLD + served), generation_tokens=200 * (OLD + served))
-    return [*ranks, Reading(rank=WHOLE_SERVER, totals=counts._replace(arrived=served + arrived, rejected=rejected))]
+    return [
+        *ranks,
+        Reading(
+            rank=WHOLE_SERVER, totals=counts._replace(arrived=served + arrived, responded=served, rejected=rejected)
+        ),
+    ]
 
 
 def run(pages):

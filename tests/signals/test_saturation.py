@@ -118,12 +118,12 @@ def test_a_slot_limit_is_learned_from_brief_queues_and_forgotten_when_passed():
     ranks = engine.run(30, serves=10, running=lambda s: 6 if s % 4 == 0 else 4, waiting=lambda s: 2 * (s % 4 == 0))
     assert not any(alarms(ranks))
     assert (ranks[-1].workload.slots, ranks[-1].saturation.ratio) == (6, approx(0.75, abs=0.1))
-    assert engine.run(1, serves=10, running=7, waiting=0)[-1].workload.slots is None
+    assert engine.run(1, serves=10, running=7, waiting=0)[-1].workload.slots_source == "assumed"
 
 
 def test_a_fixed_number_of_clients_is_no_slot_limit():
     ranks = Engine().run(30, serves=10, running=lambda s: 11 - s % 2, waiting=lambda s: s % 2)
-    assert ranks[-1].workload.slots is None
+    assert ranks[-1].workload.slots_source == "assumed"
 
 
 def test_one_request_on_its_way_into_a_roomy_engine_is_no_queue():

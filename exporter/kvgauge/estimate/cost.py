@@ -17,16 +17,18 @@ _NOISE = 0.15  # of a timing, relative to itself
 _SMALL_BATCH = 4
 
 
-class CostModel:
+class CostFit:
     """Weighted least squares with a fading memory. Each timing is one equation in the three costs."""
 
     def __init__(self) -> None:
         self._equations = [[0.0] * 4 for _ in range(3)]
         self._prefill_bound: float | None = None  # seconds per token of the last prefills timed
+        self._prefill_time = 0.0
+        self._has_gaps = False
         self._untimed = Flow()
         self.cost: Cost | None = None
 
-    def add(self, flow: Flow, computed_per_request: float, *, busy: bool = False) -> None:
+    def add(self, flow: Flow, computed_per_request: float, *, busy: bool) -> None:
         # Some engines tell a request's decoding time only at its end.
         decoding = self._untimed.plus(flow) if self._untimed.seconds else flow
         self._untimed = decoding if flow.decoded > flow.started and not flow.gaps else Flow()
@@ -49,18 +51,22 @@ class CostModel:
         seconds = flow.prefill_seconds / count
         # Prompts that are prefilled together each wait for all of them.
         together = flow.prefill_seconds / flow.seconds if flow.seconds else 1
+        if flow.steps and flow.decoded <= flow.started:  # every step is a prefill, so the steps tell how many
+            together = max(count / flow.steps, 1)
+            together += 1 - 1 / together  # the fuller steps are timed by more prompts
         step = min(self.cost.step + self.cost.decode * batch, seconds) if self.cost else seconds / 2
         # Whether one step or two go by depends on the scheduler, and that error does not average out.
         noise = math.hypot(seconds * _NOISE * (1 + 2 * together), 3 * step)
         self._add(flow, (1, batch - 1, tokens / count * max(together, 1)), seconds, noise)
-        self._prefill_bound = flow.prefill_seconds / tokens
+        self._prefill_bound, self._prefill_time = flow.prefill_seconds / tokens, seconds
 
     def _add_gaps(self, flow: Flow) -> None:
         if not (flow.gaps and flow.gap_seconds):
             return
+        self._has_gaps = True
         batch, seconds = _batch(flow), flow.gap_seconds / flow.gaps
         # A prefill holds up the other requests that are decoding; how many there were is only roughly known.
-        present = max(flow.carried + flow.started, 1)
+        present = max(flow.running_before + flow.started, 1)
         others = flow.gap_seconds / flow.seconds * (1 - 1 / present) if flow.seconds else batch - 1
         prefill = self.cost.prefill if self.cost else min(self._prefill_bound or 0, 1)
         doubt = prefill * flow.prefilled / flow.gaps * math.sqrt(batch)
@@ -78,8 +84,8 @@ class CostModel:
         scale = 1e-5 if bound is None else max(self.cost.prefill if self.cost else 0, bound / 4)
         # Until the batch size has varied: a decoded token is a prompt token's arithmetic, and as much in reading KV.
         _accumulate(equations, (0, 1, -2), 0, scale)
-        # Until decoding has been timed: a step takes tens of milliseconds at most.
-        _accumulate(equations, (1, 0, 0), 0, 0.05)
+        # Until decoding has been timed, as it never is for embeddings: a prompt's time is its own, and not the step's.
+        _accumulate(equations, (1, 0, 0), 0, 0.05 if self._has_gaps or bound is None else self._prefill_time / 100)
         _accumulate(equations, (0, 0, 1), 0, 10 * scale)
         return Cost(*_non_negative_solution(equations))
 

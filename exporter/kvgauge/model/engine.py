@@ -12,7 +12,9 @@ Objective = Literal["ttft", "itl"]
 
 USABLE_POOL = 0.95  # requests do not pack a pool to its last block
 PREFILL_BOUND = 0.85  # with this share of the time in prompts, no larger batch would add much
+_DECODE_OVER_PREFILL = 1.5  # a decoded token takes a prompt token's arithmetic, and also reads its KV
 TTFT_QUANTILE = 0.9
+USUAL_PROMPT_SPREAD = 1.5  # where the engine has no histogram of prompt lengths
 
 
 class Shape(NamedTuple):
@@ -41,7 +43,7 @@ class EngineModel:
     objectives: Objectives = Objectives()  # noqa: RUF009 (immutable)
     speed: float = 1  # work done under a standing queue, over what the cost foretold
     seen_batch: float = math.inf  # the largest batch that the cost was fitted on
-    ttft_spread: float = 1  # the 90th percentile of a prompt's own prefill time, over the mean
+    prompt_spread: float = 1  # the 90th percentile of computed prompt tokens, over their mean
 
     @cached_property
     def batch(self) -> float:
@@ -55,7 +57,7 @@ class EngineModel:
     @cached_property
     def throughput(self) -> float:
         """The most that it can serve, however slow the answers are."""
-        return self.speed / self.cost.seconds(self.shape.computed, self.shape.output, self.batch)
+        return self.speed / self._seconds_at_full_batch
 
     @cached_property
     def capacity(self) -> float:
@@ -89,8 +91,14 @@ class EngineModel:
     def load(self, rate: float) -> float:
         return rate / self.capacity
 
-    def queue_delay(self, waiting: float) -> float:
-        return waiting / self.throughput
+    def rate_of(self, prefilled: float, decoded: float) -> float:
+        """The rate of requests that is as much work as these tokens a second."""
+        return self.cost.seconds(prefilled, decoded, self.batch) * self.throughput / self.speed
+
+    def queue_delay(self, waiting: float, free_places: float = 0) -> float:
+        """Those for whom the batch has room wait only for the prompts ahead of them."""
+        prompts = waiting * self.cost.prefill * self.shape.computed / self.speed
+        return max(prompts, (waiting - free_places) / self.throughput)
 
     def token_gap(self, rate: float) -> float:
         """Mean ITL. Other requests' tokens take a share of the engine's time, and stretch each step by as much."""
@@ -108,7 +116,7 @@ class EngineModel:
         for_a_place = _wait(self._chance_of_full_batch(rate), 1 / (self.throughput - rate))
         # A request waits out the step in progress, and gets its token at the end of its own.
         steps = self.token_gap(rate) * (1 - in_prefill) * (2 if rate else 1)
-        return prefill * self.ttft_spread + steps + max(behind_prompts, for_a_place)
+        return prefill * self.prompt_spread + steps + max(behind_prompts, for_a_place)
 
     def with_slots(self, slots: float) -> "EngineModel":
         return replace(self, slots=slots)
@@ -123,13 +131,20 @@ class EngineModel:
         return replace(self, shape=self.shape._replace(computed=max(self.shape.prompt * (1 - hit_ratio), 1)))
 
     @cached_property
+    def _seconds_at_full_batch(self) -> float:
+        """A GPU hides a small batch's arithmetic behind reading the weights. A larger one than seen pays for it."""
+        hidden = max(_DECODE_OVER_PREFILL * self.cost.prefill - self.cost.decode, 0)
+        unseen = self.shape.output * max(1 - self.seen_batch / self.batch, 0)
+        return self.cost.seconds(self.shape.computed, self.shape.output, self.batch) + hidden * unseen
+
+    @cached_property
     def _own_seconds(self) -> float:
         """The engine time that a request takes and no batch can share."""
         return self.cost.seconds(self.shape.computed, self.shape.output, math.inf)
 
     @cached_property
     def _rates_by_objective(self) -> dict[Objective, float]:
-        (ttft, itl), rates = self.objectives, {}
+        (ttft, itl), rates = self.objectives, dict[Objective, float]()
         if itl and "itl" not in self.out_of_reach and self.token_gap(math.inf) > itl:
             rates["itl"] = (1 - self.token_gap(0) / itl) / self._own_seconds
         if ttft and "ttft" not in self.out_of_reach:
@@ -138,7 +153,9 @@ class EngineModel:
                 middle = (kept + missed) / 2
                 kept, missed = (middle, missed) if self.first_token(middle) <= ttft else (kept, middle)
             rates["ttft"] = missed
-        return rates  # type: ignore[return-value]
+        # At this rate nine requests in ten find the engine empty, so more replicas would gain nothing.
+        lowest = (1 - TTFT_QUANTILE) / self.cost.seconds(self.shape.computed, self.shape.output, 1)
+        return {objective: max(rate, lowest) for objective, rate in rates.items()}
 
     def _chance_of_full_batch(self, rate: float) -> float:
         """Erlang's C formula, for a server that slows as its batch grows."""

@@ -66,6 +66,13 @@ ENGINE_METRICS: tuple[Metric[Assessment], ...] = (
         lambda a: a.up,
     ),
     Metric(
+        "engine_outage",
+        "While engine_up is 0, 1 on the reason: down, busy (at work, but /metrics is too slow) "
+        "or balanced (several engines answer at this address).",
+        lambda a: {a.outage: 1} if a.outage else None,
+        ("reason",),
+    ),
+    Metric(
         "engine_info",
         "The engine, and its version where it tells one.",
         lambda a: {(a.engine, a.version): 1} if a.engine else None,

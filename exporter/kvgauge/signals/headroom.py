@@ -6,11 +6,7 @@ from statistics import correlation, linear_regression
 from kvgauge.estimate.history import History
 from kvgauge.rank import Workload
 from kvgauge.reading import Reading
-
-_TREND_SECONDS = 30.0
-_SHORTEST_TREND = 5.0
-_CLEAR_TREND = 0.8  # correlation of usage with time; below it, usage only wavers
-_FARTHEST = 3600.0  # half a minute says nothing about the next hour
+from kvgauge.signals import thresholds
 
 
 def requests_that_fit(reading: Reading, workload: Workload) -> float | None:
@@ -22,15 +18,15 @@ def requests_that_fit(reading: Reading, workload: Workload) -> float | None:
 
 
 def seconds_until_full(reading: Reading, history: History) -> float | None:
-    points = history.recent(max(_TREND_SECONDS, 3 * reading.pace.period))
+    points = history.recent(max(thresholds.FILL_TREND, 3 * reading.pace.period))
     first, last = points[0], points[-1]
     # Usage that is not known is held as 0, which never rises.
-    if reading.headroom is None or last.usage <= first.usage or last.t - first.t < _SHORTEST_TREND:
+    if reading.headroom is None or last.usage <= first.usage or last.t - first.t < thresholds.HOLD:
         return None
     if last.usage <= points[(len(points) - 1) * 2 // 3].usage or last.t - first.t < 2 * reading.pace.period:
         return None
     times, usages = [point.t for point in points], [point.usage for point in points]
-    if max(usages) - min(usages) < 1e-6 or correlation(times, usages) < _CLEAR_TREND:
+    if max(usages) - min(usages) < 1e-6 or correlation(times, usages) < thresholds.CLEAR_TREND:
         return None
     seconds = reading.headroom / linear_regression(times, usages).slope
-    return seconds if seconds <= _FARTHEST else None
+    return seconds if seconds <= thresholds.FARTHEST else None

@@ -1,122 +1,115 @@
 """Demand against capacity for one rank: the ratio, the alarm, its cause and the wait."""
 
-from kvgauge.estimate import demand
-from kvgauge.estimate.capacity import Capacity, Estimate
+from kvgauge.estimate.estimator import Estimate
 from kvgauge.estimate.flow import Flow
-from kvgauge.estimate.history import History
-from kvgauge.model import engine
-from kvgauge.rank import Cause, Saturation, Workload
-from kvgauge.reading import Reading
-from kvgauge.settings import Settings
-from kvgauge.signals import cause
-from kvgauge.signals.queue import QueueWatch, tolerance
-from kvgauge.signals.stall import StallWatch
-
-_TREND_SECONDS = 10.0
+from kvgauge.estimate.history import RECENT, History
+from kvgauge.rank import Cause, Latency, Saturation, Workload
+from kvgauge.signals import thresholds
+from kvgauge.signals.alarm import Alarm, tolerated_delay
+from kvgauge.signals.cause import CauseWatch, binding_limit
+from kvgauge.signals.queue import queue_delay, queue_trend
+from kvgauge.signals.stall import Stall
 
 
-class Load:
-    def __init__(self, settings: Settings, usual_slots: float, t: float, lifetime: Flow) -> None:
-        self._settings = settings
-        self._capacity = Capacity(usual_slots, lifetime)
-        self._queue, self._stall = QueueWatch(), StallWatch(t)
-        self._unreported = Flow()
+class LoadWatch:
+    def __init__(self, tolerated_delay: float | None) -> None:
+        self._tolerated_delay = tolerated_delay
+        self._alarm, self._cause = Alarm(), CauseWatch()
 
-    def assess(self, history: History, flow: Flow, before: Reading, now: Reading) -> tuple[Saturation, Workload]:
-        point = history.now
-        self._stall.add(point.t, flow, before, now)
-        stalled = self._stall.stalled(point.t, now, self._capacity.seconds_per_prompt_token)
-        if now.sleeping:
-            self._queue, self._unreported = QueueWatch(), Flow()
-            return Saturation(0, "exact", False, stalled=stalled), Workload()
-        if now.running is None and now.waiting is None:
-            return Saturation(), Workload()
+    def update(
+        self, history: History, flow: Flow, estimate: Estimate, stall: Stall, latency: Latency
+    ) -> tuple[Saturation, Workload]:
+        now, model, lately = history.now, estimate.model, history.flow(RECENT)
+        delay, trend = queue_delay(history, estimate), queue_trend(history)
+        tolerated = tolerated_delay(self._tolerated_delay, estimate)
+        harm = bool(flow.rejected or stall.stalled or latency.missed)
+        saturated = self._alarm.update(history, flow, estimate, delay, tolerated, harm=harm)
+        cause = self._cause.update(now.t, _cause(history, estimate, stall, latency) if saturated else None, trend)
 
-        slots = self._settings.max_concurrency or now.slots
-        self._queue.see(history, flow, now)
-        self._learn(history, flow, now, slots, stalled=bool(stalled))
-        estimate = self._capacity.estimate(now.capacity_tokens, slots)
-
-        arrivals = demand.arrival_rate(history, saturated=self._queue.saturated)
-        if arrivals is not None and estimate.per_second:
-            ratio = arrivals / estimate.per_second
+        clients = estimate.fixed_clients if saturated and cause not in ("stall", "adapters") else None
+        demand = _demand(history, flow, estimate, clients, tolerated, saturated=saturated)
+        ratio: float | None
+        if model and demand is not None:
+            ratio = model.load(demand)
+        elif history.reading.many_engines and estimate.slots_source == "assumed":
+            ratio = None
         else:  # no rates yet: how full the pool or the batch is
-            ratio = min(max(point.usage, point.running / estimate.batch), 1)
+            ratio = min(max(now.usage, now.running / estimate.slots), 1)
 
-        delay = None if now.waiting is None or now.hidden_queue else self._queue.delay(history, estimate)
-        tolerated = tolerance(self._settings.tolerated_delay, estimate)
-        late = _first_tokens_late(history, flow, now, estimate, ratio, tolerated)
-        saturated = self._queue.judge(history, delay, tolerated, late or flow.rejected > 0) or bool(stalled)
-        limit: Cause | None = cause.first_to_bind(estimate)
-        if saturated:
-            limit = "stall" if stalled else cause.binding(history, estimate, now, slots)
-
-        trend = history.recent(_TREND_SECONDS)[0]
+        giving_up = lately.abandoned > max(thresholds.GIVING_UP * lately.arrivals, thresholds.HANDFUL)
         saturation = Saturation(
-            ratio=max(ratio, 1) if saturated else ratio,
-            quality="exact" if estimate.learned and arrivals is not None else "estimate",
+            ratio=max(ratio or 0, 1) if saturated else ratio,
+            quality="absent"
+            if ratio is None and not saturated
+            else "exact"
+            if estimate.measured and demand is not None
+            else "estimate",
             saturated=saturated,
-            cause=limit if saturated else None,
-            queue_delay=None if stalled else delay,
-            queue_trend=None
-            if point.t <= trend.t
-            else "steady"
-            if abs(point.waiting - trend.waiting) <= 0.01 * point.waiting * (point.t - trend.t)
-            else "growing"
-            if point.waiting > trend.waiting
-            else "shrinking",
+            cause=cause,
+            queue_delay=None if stall.stalled else delay,
+            queue_trend=trend,
             tolerated_delay=tolerated,
-            stalled=stalled,
+            stalled=stall.stalled,
+            stall_kind=stall.kind,
+            stalled_seconds=stall.seconds,
+            clients_give_up=giving_up,
+            nothing_completes=giving_up and lately.finished < thresholds.GIVING_UP * lately.abandoned,
         )
-        shape, lately = estimate.counted_shape, history.flow(_TREND_SECONDS)
-        return saturation, Workload(
-            arrivals_per_second=None if estimate.shape and not shape else arrivals,
-            prompt_tokens=shape.prompt if shape else None,
-            computed_tokens=shape.computed if shape else None,
-            output_tokens=shape.output if shape else None,
-            running=lately.running_seconds / lately.seconds if lately.seconds else point.running,
-            capacity_per_second=estimate.requests_per_second,
-            learned=estimate.learned,
-            prefill_share=estimate.prefill_share,
-            requests_in_pool=1 / shape.pool_share if shape and shape.pool_share else None,
-            slots=slots or self._capacity.learned_slots,
-            limit=limit,
-            model=engine.EngineModel(
-                estimate.timed,
-                engine.Shape(*shape[:4]),
-                slots or self._capacity.learned_slots or max(estimate.batch, 256),
-                self._settings.objectives(now.model),
-                estimate.speed,
-                max(self._capacity.peak, 1),
-            )
-            if shape and estimate.timed and estimate.per_second
-            else None,
-        )
-
-    def _learn(self, history: History, flow: Flow, now: Reading, slots: float | None, *, stalled: bool) -> None:
-        """A step can outlast a poll, so time is held back until the work done in it has been reported."""
-        capacity = self._capacity
-        capacity.see(history.now.running)
-        self._unreported = Flow() if stalled else self._unreported.plus(flow)
-        if not flow.progress and (history.now.running or history.now.waiting):
-            return
-        flow, self._unreported = self._unreported, Flow()
-        at_limit = self._queue.at_limit and flow.progress
-        capacity.add(flow, at_limit=at_limit)
-        if now.waiting and not (slots or capacity.learned_slots):
-            estimate = capacity.estimate(now.capacity_tokens, slots)
-            capacity.peak_is_limit = cause.is_slot_limit(capacity.peak, history, estimate)
-        if at_limit:
-            capacity.add_at_limit(flow, capacity.estimate(now.capacity_tokens, slots).batch)
+        return saturation, _workload(history, lately, estimate, demand, clients, cause)
 
 
-def _first_tokens_late(
-    history: History, flow: Flow, now: Reading, estimate: Estimate, ratio: float, tolerated: float
-) -> bool:
-    """First tokens report late, but they also see a queue that is inside the batch or hidden from the gauges."""
-    if not flow.started or any(now.blocked.values()):
-        return False
-    # On an engine with time to spare, a slow first token is a long prompt or a slow download.
-    busy = ratio >= 0.8 or history.now.running >= estimate.batch or history.flow(_TREND_SECONDS).waiting_seconds > 0
-    own_prefill = (estimate.timed.prefill if estimate.timed else 0) * flow.prefilled
-    return busy and (flow.first_token_seconds - own_prefill) / flow.started >= tolerated
+def _demand(
+    history: History, flow: Flow, estimate: Estimate, clients: float | None, tolerated: float, *, saturated: bool
+) -> float | None:
+    arrivals, model, lately = estimate.arrivals, estimate.model, history.flow(RECENT)
+    if model is None or arrivals is None:
+        return arrivals
+    if clients:  # enough for the replicas that would seat them all
+        seats = max(*(point.running for point in history.recent(RECENT)), 1)
+        if model.limit == "prefill":  # prompts take turns, so a replica also seats those that it reaches in time
+            seats = max(seats, model.throughput * tolerated)
+        return max(arrivals, model.throughput * max(clients / seats, 1))
+    if saturated:
+        return arrivals
+    # Requests that came together and run for long leave no arrivals meanwhile, but the engine is not idle.
+    working = min(model.rate_of(one.prefilled / one.seconds, one.decoded / one.seconds) for one in (flow, lately))
+    demand = max(arrivals, working * thresholds.BUSY)
+    keeps_up = not history.now.waiting and lately.arrivals <= lately.finished
+    return min(demand, model.throughput) if keeps_up else demand
+
+
+def _cause(history: History, estimate: Estimate, stall: Stall, latency: Latency) -> Cause:
+    if stall.stalled:
+        return "stall"
+    limit = binding_limit(history, estimate)
+    # With tokens already too slow, a larger batch would be the wrong cure for a queue.
+    return "decode" if "itl" in latency.missed and limit != "adapters" else limit
+
+
+def _workload(
+    history: History, lately: Flow, estimate: Estimate, demand: float | None, clients: float | None, cause: Cause | None
+) -> Workload:
+    shape, model = (estimate.shape, estimate.model) if estimate.counted else (None, None)
+    seconds, timed = lately.seconds or 1, estimate.timed_model
+    return Workload(
+        arrivals_per_second=demand if estimate.counted else None,
+        fixed_clients=clients,
+        abandoned_per_second=lately.abandoned / seconds,
+        refused_per_second=lately.rejected / seconds,
+        completed_per_second=lately.finished / seconds if estimate.counted and lately.seconds else None,
+        prompt_tokens=shape.prompt if shape else None,
+        computed_tokens=shape.computed if shape else None,
+        output_tokens=shape.output if shape else None,
+        running=lately.running_seconds / seconds if lately.seconds else history.now.running,
+        capacity_per_second=model.capacity if model else None,
+        learned=estimate.measured,
+        prefill_share=timed.prefill_share if timed else estimate.prompt_share if lately.progress else None,
+        requests_in_pool=1 / shape.pool_share if shape and shape.pool_share else None,
+        slots=estimate.slots,
+        slots_source=estimate.slots_source,
+        rests_on_assumed_slots=estimate.slots_source == "assumed"
+        and not estimate.measured
+        and not (model and model.limit == "prefill"),
+        limit=cause or (model.limit if model else None),
+        model=timed,
+    )

@@ -1,11 +1,13 @@
 """The ranks of one engine, from its start to its end."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
+from kvgauge.estimate.counters import HitCounters
 from kvgauge.estimate.shares import Shares
-from kvgauge.estimate.slots import SharedLimits
+from kvgauge.estimate.slots import SharedLimits, SlotLimit
 from kvgauge.rank import Rank
-from kvgauge.reading import Reading, Totals
+from kvgauge.reading import WHOLE_SERVER, Reading, Totals
 from kvgauge.settings import Settings
 from kvgauge.signals.tracker import Tracker
 
@@ -15,23 +17,45 @@ _Key = tuple[str, str, str]
 class Server:
     def __init__(self, settings: Settings, usual_slots: float, shared: SharedLimits | None = None) -> None:
         self._settings, self._usual_slots = settings, usual_slots
+        self._shared = shared or SharedLimits()
+        self._hits: dict[_Key, HitCounters] = {}
         self._trackers: dict[_Key, Tracker] = {}
         self._shares: dict[_Key, Shares] = {}
 
     def restarted(self, readings: Sequence[Reading]) -> bool:
         """Whether a counter of tokens or requests ran backwards."""
         return any(
-            tracker.ran_backwards(reading.totals)
+            tracker.counters.ran_backwards(reading.totals)
             for reading in readings
             if (tracker := self._trackers.get(_key(reading)))
         )
 
     def assess(self, t: float, readings: Sequence[Reading]) -> list[Rank]:
-        self._trackers = {
-            key: self._trackers.get(key) or Tracker(self._settings, self._usual_slots) for key in map(_key, readings)
-        }
+        keys = list(map(_key, readings))
+        self._trackers = {key: self._trackers[key] for key in keys if key in self._trackers}
+        self._hits = {key: self._hits.get(key) or HitCounters() for key in keys}
         shares = self._share_out(readings)
-        return [self._trackers[_key(reading)].assess(t, reading, shares.get(_key(reading))) for reading in readings]
+        return [self._assess(t, reading, shares.get(key)) for key, reading in zip(keys, readings, strict=True)]
+
+    def _assess(self, t: float, exported: Reading, share: Totals | None) -> Rank:
+        """`share` is this rank's part of what the server counts once. It informs the signals, and is not exported."""
+        key = _key(exported)
+        exported = self._hits[key].without_jumps(self._with_settings(exported))
+        reading = replace(exported, totals=exported.totals.filled_from(share)) if share else exported
+        if tracker := self._trackers.get(key):
+            rank = tracker.add(t, reading)
+        else:
+            slots = SlotLimit(self._settings.max_concurrency, self._usual_slots, self._shared)
+            tracker = self._trackers[key] = Tracker(t, reading, self._settings, slots)
+            rank = tracker.rank
+        return rank if rank.reading is exported else replace(rank, reading=exported)
+
+    def _with_settings(self, reading: Reading) -> Reading:
+        tokens = self._settings.kv_capacity_tokens
+        if tokens is None or reading.rank == WHOLE_SERVER:
+            return reading
+        origins = {**reading.origins, "capacity": "the kv_capacity_tokens setting"}
+        return replace(reading, capacity_tokens=tokens, capacity_quality="exact", origins=origins)
 
     def _share_out(self, readings: Sequence[Reading]) -> dict[_Key, Totals]:
         servers = {_key(reading): reading.totals for reading in readings if not reading.schedules}

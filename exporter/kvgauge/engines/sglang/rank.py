@@ -4,11 +4,12 @@ from kvgauge.engines.adapter import Adapter, Quirk
 from kvgauge.engines.arithmetic import plus, rest, share
 from kvgauge.engines.sglang import pools, totals
 from kvgauge.page.page import View
-from kvgauge.reading import Pace, Reading, Role, Tier, Totals
+from kvgauge.reading import DECODE_WORKER, Pace, Reading, Role, Tier, Totals
 from kvgauge.scrape import Facts
 
-# Each with its earlier names. Requests in the first two wait for KV space; those in the others hold it already.
-_QUEUES = (("num_prefill_bootstrap_queue_reqs", "num_prefill_prealloc_queue_reqs"), ("num_decode_prealloc_queue_reqs",))
+# A prefill worker's requests stand here until a decode worker has room for them. The second is the name before 0.5.12.
+_BOOTSTRAP = ("num_prefill_bootstrap_queue_reqs", "num_prefill_prealloc_queue_reqs")
+_PREALLOCATION = "num_decode_prealloc_queue_reqs"  # a decode worker's requests wait here for KV space
 _TRANSFERS = ("num_prefill_inflight_queue_reqs", "num_prefill_infight_queue_reqs", "num_decode_transfer_queue_reqs")
 _RETRACTIONS = ("num_retracted_requests_total", "total_retracted_reqs")
 
@@ -27,10 +28,11 @@ def read_rank(
     full = pools.pool(rank, "kv")
     capacity, capacity_origin = _capacity(rank, full, facts)
     usage, usage_origin = pools.usage(rank, full, capacity, quirks)
-    queues = ["num_queue_reqs", *(queue for names in _QUEUES if (queue := rank.first(*names)))]
+    queues = ["num_queue_reqs", *([_PREALLOCATION] if rank.samples(_PREALLOCATION) else [])]
     transfers = [count for queue in _TRANSFERS if (count := rank.total(queue)) is not None]
     blocked = {
         "grammar": rank.total("num_grammar_queue_reqs"),
+        DECODE_WORKER: rank.total(rank.first(*_BOOTSTRAP) or "") if role == "prefill" else None,
         "kv_transfer": sum(transfers) if transfers else None,
     }
     hits = None if role == "decode" else totals.hits_per_batch(rank)

@@ -11,14 +11,19 @@ from kvgauge.engines.vllm import ray
 from kvgauge.engines.vllm.capacity import pool_size
 from kvgauge.engines.vllm.hits import HitCounters, Hits
 from kvgauge.engines.vllm.lookups import Pool
+from kvgauge.engines.vllm.queue import Backpressure, read_queue
 from kvgauge.engines.vllm.tiers import offloading
 from kvgauge.engines.vllm.usage import LiveSeries, usage_name
+from kvgauge.model.engine import TTFT_QUANTILE
 from kvgauge.page.page import View
 from kvgauge.page.parser import Labels
 from kvgauge.reading import Pace, Reading, Role, Totals
 from kvgauge.scrape import Facts
 
 _OFFLOADING = ("kv_offload_cpu_cache_usage_perc", "kv_offload_total_bytes_total", "simple_kv_offload_used_blocks")
+# --max-num-seqs defaults to 1,024 on GPUs of 70 GiB or more, and otherwise to 256 (get_batch_defaults in
+# vllm/engine/arg_utils.py). The page does not name the GPU. A smaller one gives an 8B model at most this many tokens.
+_LARGE_GPU_SLOTS, _LARGE_GPU_POOL = 1024, 370_000
 
 
 class Setup(NamedTuple):
@@ -30,6 +35,7 @@ class Setup(NamedTuple):
     prefix: str
     config: Labels
     peers: int  # ranks that repeat its block count
+    adapters: tuple[float | None, float | None] = (None, None)  # LoRA adapters in use, and their slots
 
 
 @dataclass
@@ -40,23 +46,16 @@ class Memory:
     running: LiveSeries = field(default_factory=LiveSeries)
     waiting: LiveSeries = field(default_factory=LiveSeries)
     hits: HitCounters = field(default_factory=HitCounters)
+    backpressure: Backpressure = field(default_factory=Backpressure)
     raw_usage: float | None = None
 
 
 def read_rank(
     rank: View, memory: Memory, setup: Setup, front: dict[str, float], facts: Facts, quirks: set[Quirk]
 ) -> Reading:
-    _, role, _, prefix, config, peers = setup
+    _, role, _, prefix, config, peers, (adapters, adapter_slots) = setup
     running = memory.running.value(rank.samples("num_requests_running"), quirks)
     waiting = memory.waiting.value(rank.samples("num_requests_waiting"), quirks)
-    waiting_origin = f"{prefix}num_requests_waiting"
-    deferred = rank.total("num_requests_waiting_by_reason", reason="deferred")
-    if deferred:  # a request still counts as deferred when its KV has come, and it waits only for room
-        deferred = minus(deferred, rank.total("num_requests_kv_fetch_by_stage", stage="completed_waiting") or 0)
-    if waiting is not None and deferred:
-        waiting, waiting_origin = max(waiting - deferred, 0), f"{waiting_origin} - deferred ones"
-    if waiting is not None and (swapped := rank.total("num_requests_swapped")):
-        waiting, waiting_origin = waiting + swapped, f"{waiting_origin} + num_requests_swapped"
 
     name = usage_name(rank, quirks)
     usage = memory.raw_usage = memory.usage.value(rank.samples(name), quirks, idle=running == 0)
@@ -71,6 +70,7 @@ def read_rank(
     capacity, capacity_quality, formula = pool_size({} if usage is None else config, peers, longest, quirks)
 
     pool = Pool(headroom, capacity, running, waiting, mean_prompt)
+    queue = read_queue(rank, role, pool, memory.backpressure)
     offloads = offloads_to_host(rank, config)
     # Without the engine's own split, a decode worker's host hits cannot be told from KV that was handed over.
     hits = memory.hits.read(rank, config, pool, offloads and role != "decode", quirks)
@@ -96,9 +96,13 @@ def read_rank(
         capacity_tokens=capacity,
         capacity_quality=capacity_quality,
         running=running,
-        waiting=waiting,
-        blocked={} if deferred is None else {"deferred": deferred},
-        slots=rank.total("num_request_max"),
+        waiting=queue.waiting,
+        blocked=queue.blocked,
+        skipped=queue.skipped,
+        adapters=adapters,
+        adapter_slots=adapter_slots,
+        default_slots=_LARGE_GPU_SLOTS if (capacity or 0) >= _LARGE_GPU_POOL and "engine" in config else None,
+        slots=rank.total("num_request_max") or facts.slots,
         sleeping=awake == 0 if awake in (0, 1) else None,
         totals=totals._replace(
             query_tokens=hits.queries,
@@ -110,9 +114,11 @@ def read_rank(
         ),
         caching=caching,
         hit_quality=hits.quality,
+        hits_counted=hits.counted,
         lifetime_hit_ratio=lifetime[0].value if lifetime else None,
         first_token=rank.histogram("time_to_first_token_seconds"),
         inter_token=rank.histogram(gap_family(rank)),
+        prompt_spread=_prompt_spread(rank),
         tiers=offloading(rank, config),
         pace=ray.PACE if prefix.startswith("ray_") else Pace(),
         origins={
@@ -120,7 +126,7 @@ def read_rank(
             "capacity": f"{prefix}cache_config_info: {formula}",
             "hit_rate": f"{prefix}{hits.origin}",
             "running": f"{prefix}num_requests_running",
-            "waiting": waiting_origin,
+            "waiting": f"{prefix}{queue.formula}",
         },
     )
 
@@ -128,24 +134,33 @@ def read_rank(
 def _totals(rank: View) -> Totals:
     gaps = gap_family(rank)
     generated = rank.total("generation_tokens_total")
-    finished = rank.total("request_prompt_tokens_count")
+    started, token_gaps = rank.total("time_to_first_token_seconds_count"), rank.total(f"{gaps}_count")
+    ends = rank.first("request_prompt_tokens_count", "request_success_total", "e2e_request_latency_seconds_count")
     return Totals(
         prompt_tokens=rank.total("prompt_tokens_total"),
         generation_tokens=generated,
         preemptions=rank.total("num_preemptions_total"),
-        decoded_tokens=generated,
+        decoded_tokens=plus(token_gaps, started) if generated is None else generated,
+        admitted_tokens=rank.total("prefix_cache_queries_total"),
+        draft_tokens=rank.total("spec_decode_num_draft_tokens_total"),
+        accepted_draft_tokens=rank.total("spec_decode_num_accepted_tokens_total"),
         steps=rank.total("iteration_tokens_total_count"),
-        started=rank.total("time_to_first_token_seconds_count"),
+        started=started,
         first_token_seconds=rank.total("time_to_first_token_seconds_sum"),
-        finished=rank.total("request_success_total") if finished is None else finished,
+        finished=rank.total(ends) if ends else None,
         finished_prompt_tokens=rank.total("request_prompt_tokens_sum"),
         finished_output_tokens=rank.total("request_generation_tokens_sum"),
         prefills=rank.total("request_prefill_time_seconds_count"),
         prefill_seconds=rank.total("request_prefill_time_seconds_sum"),
         prefill_tokens=rank.total("request_prefill_kv_computed_tokens_sum"),
-        token_gaps=rank.total(f"{gaps}_count"),
+        token_gaps=token_gaps,
         token_gap_seconds=rank.total(f"{gaps}_sum"),
     )
+
+
+def _prompt_spread(rank: View) -> float | None:
+    lengths = rank.histogram("request_prefill_kv_computed_tokens") or rank.histogram("request_prompt_tokens")
+    return lengths.spread(TTFT_QUANTILE) if lengths else None
 
 
 def _caching(rank: View, config: Labels) -> bool | None:

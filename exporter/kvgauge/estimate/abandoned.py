@@ -1,0 +1,80 @@
+"""Requests whose clients gave up. No engine counts them, so they are what the other counts leave unexplained."""
+
+import math
+
+from kvgauge.estimate.flow import Flow
+from kvgauge.estimate.history import RECENT, History
+from kvgauge.reading import Reading
+
+_CALL_MEMORY = 100  # requests over which the API calls per request are averaged
+_IMPATIENCE = 1.0  # seconds; no client gives up sooner
+_SURPLUS = 1.25  # a queue this much longer than the arrivals explain is beyond the error of a mean wait
+
+
+class AbandonedRequests:
+    def __init__(self, lifetime: Flow, first: Reading) -> None:
+        self._answering = _Balance(min(max(lifetime.started - lifetime.finished, 0), first.running or 0))
+        self._unseen = _Balance(0)
+        # A gateway may render each request before it sends it. Earlier aborts can only add a fraction to that.
+        requests = lifetime.started + lifetime.rejected
+        calls_each = max(math.floor(lifetime.received / requests + 0.1), 1) if requests else 1
+        self._requests = min(max(requests, 1), _CALL_MEMORY)
+        self._calls = self._requests * calls_each
+
+    def added_to(self, flow: Flow, history: History, now: Reading) -> Flow:
+        """`history` ends at the reading before this flow."""
+        if now.running is None or flow.guessed or not (flow.progress or flow.admitted or not now.requests):
+            self._unseen.count += flow.received * self._requests / self._calls - flow.arrivals
+            return flow  # gauges that stand still explain nothing
+        # More requests have had a first token and no end than the engine still holds.
+        self._answering.count = max(self._answering.count + flow.started - flow.finished - flow.preemptions, 0)
+        abandoned = self._answering.settle(now.requests, flow)
+        if now.totals.arrived is None:
+            abandoned += _left_the_queue(flow, history)
+        elif flow.received or history.flow(RECENT).received:
+            abandoned += self._never_started(
+                flow, flow.arrivals + abandoned, queued=bool(history.now.waiting or now.waiting)
+            )
+        else:  # health checks start, and are not counted at either end
+            return flow
+        return flow._replace(abandoned=abandoned, arrivals=flow.arrivals + abandoned)
+
+    def _never_started(self, flow: Flow, seen: float, *, queued: bool) -> float:
+        """Requests that the API server received and that the scheduler no longer holds."""
+        if queued:
+            self._unseen.count = max(self._unseen.count + flow.received * self._requests / self._calls - seen, -1)
+            return self._unseen.settle(0, flow)
+        self._unseen = _Balance(0)
+        if seen > 0 or flow.progress:  # with no queue to give up in, the other calls are those that generate nothing
+            fade = math.exp(-abs(seen) / _CALL_MEMORY)
+            self._requests = max(self._requests * fade + seen, 1)
+            self._calls = max(self._calls * fade + flow.received, 1)
+        return 0
+
+
+class _Balance:
+    """Counters and gauges are not read at one instant, so only a surplus that lasts for two polls is real."""
+
+    def __init__(self, count: float) -> None:
+        self.count = count
+        self._surplus = 0.0
+
+    def settle(self, expected: float, flow: Flow) -> float:
+        surplus = self.count - expected
+        # Between slow scrapes, far more can go missing than one second's requests.
+        beyond_skew = surplus - max(flow.received, flow.started) / flow.seconds if flow.seconds > RECENT / 2 else 0
+        lasting = math.floor(max(min(surplus, self._surplus), beyond_skew, 0))
+        self.count, self._surplus = self.count - lasting, surplus - lasting
+        return lasting
+
+
+def _left_the_queue(flow: Flow, history: History) -> float:
+    """Little's law: a level queue holds the arrivals of one wait. If it holds more, some left unseen."""
+    lately, whole = history.flow(RECENT / 2), history.flow(RECENT * 2)
+    if not (lately.started and whole.started >= RECENT) or whole.preemptions or history.queue_stood < whole.seconds:
+        return 0
+    waits = lately.first_token_seconds / lately.started, whole.first_token_seconds / whole.started
+    if not _IMPATIENCE <= min(waits) <= max(waits) <= min(_SURPLUS * min(waits), whole.seconds):
+        return 0
+    arrivals, seen = whole.waiting_seconds / max(waits), whole.arrivals - whole.abandoned
+    return (arrivals - seen) * flow.seconds / whole.seconds if arrivals > _SURPLUS * max(seen, whole.started) else 0
