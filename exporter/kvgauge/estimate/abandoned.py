@@ -1,12 +1,14 @@
 """Requests whose clients gave up. No engine counts them, so they are what the other counts leave unexplained."""
 
 import math
+from collections import deque
 
 from kvgauge.estimate.flow import Flow
 from kvgauge.estimate.history import RECENT, History
 from kvgauge.reading import Reading
 
 _CALL_MEMORY = 100  # requests over which the API calls per request are averaged
+_POLLS_ON_THE_WAY = 3
 _IMPATIENCE = 1.0  # seconds; no client gives up sooner
 _SURPLUS = 1.25  # a queue this much longer than the arrivals explain is beyond the error of a mean wait
 
@@ -23,7 +25,11 @@ class AbandonedRequests:
 
     def added_to(self, flow: Flow, history: History, now: Reading) -> Flow:
         """`history` ends at the reading before this flow."""
-        if now.running is None or flow.guessed or not (flow.progress or flow.admitted or not now.requests):
+        if (
+            now.running is None
+            or flow.guessed
+            or not (flow.progress or flow.admitted or now.requests != history.reading.requests or not now.requests)
+        ):
             self._unseen.count += flow.received * self._requests / self._calls - flow.arrivals
             return flow  # gauges that stand still explain nothing
         # More requests have had a first token and no end than the engine still holds.
@@ -42,7 +48,7 @@ class AbandonedRequests:
     def _never_started(self, flow: Flow, seen: float, *, queued: bool) -> float:
         """Requests that the API server received and that the scheduler no longer holds."""
         if queued:
-            self._unseen.count = max(self._unseen.count + flow.received * self._requests / self._calls - seen, -1)
+            self._unseen.count += flow.received * self._requests / self._calls - seen
             return self._unseen.settle(0, flow)
         self._unseen = _Balance(0)
         if seen > 0 or flow.progress:  # with no queue to give up in, the other calls are those that generate nothing
@@ -53,25 +59,32 @@ class AbandonedRequests:
 
 
 class _Balance:
-    """Counters and gauges are not read at one instant, so only a surplus that lasts for two polls is real."""
+    """A request is on its way between counters and gauges for a step or two, so only a surplus that lasts is real."""
 
     def __init__(self, count: float) -> None:
         self.count = count
-        self._surplus = 0.0
+        self._surpluses = deque([0.0] * _POLLS_ON_THE_WAY, maxlen=_POLLS_ON_THE_WAY)
+        self._settled = 0.0
 
     def settle(self, expected: float, flow: Flow) -> float:
-        surplus = self.count - expected
-        # Between slow scrapes, far more can go missing than one second's requests.
-        beyond_skew = surplus - max(flow.received, flow.started) / flow.seconds if flow.seconds > RECENT / 2 else 0
-        lasting = math.floor(max(min(surplus, self._surplus), beyond_skew, 0))
-        self.count, self._surplus = self.count - lasting, surplus - lasting
-        return lasting
+        self._surpluses.append(self.count - expected + self._settled)
+        lasting = min(self._surpluses)
+        # Between slow scrapes there is no waiting for that. Where requests waited, all but the latest are gone.
+        if flow.seconds > RECENT / 2 and flow.first_token_seconds >= _IMPATIENCE * flow.started:
+            lasting = max(lasting, self._surpluses[-1] - max(flow.received, flow.started) / flow.seconds)
+        gone = math.floor(max(lasting - self._settled, 0))
+        self.count, self._settled = self.count - gone, self._settled + gone
+        return gone
 
 
 def _left_the_queue(flow: Flow, history: History) -> float:
     """Little's law: a level queue holds the arrivals of one wait. If it holds more, some left unseen."""
     lately, whole = history.flow(RECENT / 2), history.flow(RECENT * 2)
-    if not (lately.started and whole.started >= RECENT) or whole.preemptions or history.queue_stood < whole.seconds:
+    if (
+        not (lately.started and min(whole.started, whole.seconds) > RECENT)
+        or whole.preemptions
+        or history.queue_stood < whole.seconds
+    ):
         return 0
     waits = lately.first_token_seconds / lately.started, whole.first_token_seconds / whole.started
     if not _IMPATIENCE <= min(waits) <= max(waits) <= min(_SURPLUS * min(waits), whole.seconds):

@@ -14,6 +14,7 @@ from kvgauge.model.cost import Cost
 from kvgauge.model.engine import USUAL_PROMPT_SPREAD, EngineModel, Objectives, Shape
 from kvgauge.rank import Saturation, SlotsSource
 
+_REAL_QUEUE = 0.75  # seconds; a shorter one may have run dry between two polls
 _PROMPT_TOKENS_PER_DECODED = 10  # what a decoded token costs at full load, on an engine that times nothing
 
 
@@ -83,9 +84,10 @@ class Estimator:
         self._unreported = Flow() if last.stalled else self._unreported.plus(flow)
         if (not flow.progress and (now.running or now.waiting)) or (now.waiting and flow.uncounted_prompt):
             return
+        queued = last.saturated if last.queue_delay is None else last.queue_delay >= _REAL_QUEUE
         stood = history.queue_outlasted_poll or history.queue_stood > 1.5 * flow.seconds
         flow, self._unreported = self._unreported, Flow()
-        at_limit = bool(last.saturated) and stood and flow.progress and not short_of_work
+        at_limit = bool(queued) and stood and flow.progress and not short_of_work
         self._shape.add(flow)
         if last.clients_give_up and flow.admitted > 1.25 * (flow.prefilled + flow.hits):
             return  # time went into prompts that were given up before they were counted

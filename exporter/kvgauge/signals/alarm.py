@@ -40,7 +40,7 @@ class Alarm:
             stands = history.queue_stood >= max(thresholds.HOLD, tolerated) and not 0 < now.waiting < now.running / 10
             return (stands or now.waiting > max(now.running, thresholds.HANDFUL)) and age < thresholds.STALE_GAUGE
         # The queue has been served since the gauge was read.
-        return delay - age >= tolerated * (thresholds.RELEASE if self._on or flow.seconds > thresholds.HOLD * 2 else 1)
+        return delay - age >= tolerated * (thresholds.RELEASE if self._on else 1)
 
     def _first_tokens_are_late(self, history: History, flow: Flow, estimate: Estimate, tolerated: float) -> bool:
         """First tokens report late, but they also see a queue that is inside the batch or hidden from the gauges."""

@@ -88,7 +88,9 @@ class StallWatch:
             return "transfers"
         lately = history.flow(thresholds.STALL)
         # In a retry storm the scheduler works, but each request is given up before its first token.
-        if self._shrank and (lately.admitted or (lately.abandoned and now.caching is False)):
+        if (self._shrank and (lately.admitted or (now.caching is False and quiet.received))) or (
+            lately.admitted and lately.abandoned
+        ):
             return None
         return "frozen" if quiet.received > quiet.rejected or quiet.arrivals > 0 else "unconfirmed"
 
