@@ -1,4 +1,4 @@
-"""Mistakes that a person can mend. They are shown as one line, never as a traceback."""
+"""Errors that the user can fix. They are shown as one line, never as a traceback."""
 
 import re
 

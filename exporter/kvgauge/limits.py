@@ -5,7 +5,7 @@ import sys
 MIB = 2**20
 
 PAGE_BYTES = 16 * MIB  # 64 ranks of vLLM make about 3.5 MiB
-PAGES_MEMORY = 330 * MIB  # for all engines' pages together, in a container of 512 MiB; one page takes 230 at most
+PAGES_MEMORY = 330 * MIB  # for all engines' pages together, in a container of 512 MiB
 PAGE_LINES = 500_000  # 64 ranks make about 30,000
 SERIES_READ = 50_000  # series that an adapter reads from one page; 64 ranks make about 6,000
 LABELS_READ = 250_000  # on all those series together; 64 ranks make about 20,000
@@ -21,7 +21,6 @@ EVENT_BYTES = 8 * MIB  # one message of KV events; a step that stores 100,000 to
 EVENT_HASHES = 80_000  # evicted blocks remembered for one engine; past this, they are sampled
 EVENT_RANKS = 64  # publishers of one engine; with more ranks, its events are not used
 LOG_LINE_BYTES = 64 * MIB  # one request of a log; the log itself is streamed
-LOG_BLOCKS = 5_000_000  # blocks of a log that are remembered; past this, the oldest are forgotten
 RECORD_BYTES = 2 * PAGE_BYTES  # one line of a recording; the recording itself is streamed and has no limit
 ENGINES = 256  # engine URLs of one sidecar
 CONNECTIONS = 128  # open to scrapers at once; one more closes the oldest

@@ -4,6 +4,7 @@ import gzip
 import re
 import subprocess
 import sys
+from contextlib import ExitStack
 
 import pytest
 
@@ -67,6 +68,18 @@ def test_a_page_just_within_the_size_limit_is_read_and_passed_on(pod):
     assert len(answer.content) > 15 * limits.MIB
     faulty.engine.routes["/metrics"] = PAGE
     assert_well(faulty.running)
+
+
+def test_eight_pages_at_the_size_limit_do_not_take_more_memory_than_the_pod_has():
+    huge = (PAGE + f'other{{a="{"x" * 100}"}} 1\n' * 145_000).encode()
+    with ExitStack() as stack:
+        *large, small = [stack.enter_context(StandIn({"/metrics": page})) for page in [huge] * 8 + [PAGE]]
+        running = stack.enter_context(sidecar(*urls(*large, small), "--poll-interval", 3600, launcher=CAPPED))
+        page = running.when(lambda page: sum(sample.value for sample in page.all("polls_total")) == 9)
+        assert sum(sample.value for sample in page.all("engine_up")) >= 2
+        assert Watch(running, small).page()("requests_running") == 40
+        assert "too large for one kvgauge together" in running.log
+        assert_well(running)
 
 
 def laughs(form):

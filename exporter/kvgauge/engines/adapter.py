@@ -19,7 +19,7 @@ class Quirk:
     """A named repair, as `quirk_active` and explanations show it."""
 
     name: str
-    signal: str  # which of a reading's `origins` it bears on; empty for any
+    signal: str  # which of a reading's `origins` it affects; empty for any
     repair: str
 
 
@@ -35,6 +35,7 @@ class Flags(NamedTuple):
     no_prefix_caching: str | None = None  # switches it off, where it is on by default
     host_tier: str | None = None  # a prefix cache in host memory; its size in gigabytes follows
     kv_events: str | None = None  # with its value
+    host_tier_ratio: str | None = None  # like host_tier, but its size as a multiple of the pool follows
 
 
 class Adapter(ABC):

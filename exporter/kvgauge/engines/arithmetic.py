@@ -1,4 +1,4 @@
-"""Sums and shares of values that may be unknown (None) or spoilt (NaN). NaN is passed on, to be flagged."""
+"""Sums and shares of values that may be unknown (None) or invalid (NaN). NaN is passed on, to be flagged."""
 
 import math
 
@@ -31,7 +31,7 @@ def highest(*values: float | None) -> float | None:
 
 
 class Part:
-    """One tier's part of a counter of hits. The engine counts the tier earlier, so it waits for the whole to gain."""
+    """One tier's part of a hit counter. The engine may count the part first, so it grows only as the whole does."""
 
     def __init__(self) -> None:
         self._whole = self._part = 0.0

@@ -1,4 +1,4 @@
-"""llama.cpp's llama-server: a row of slots and a queue, with no word of KV usage or of requests that ended."""
+"""llama.cpp's llama-server: it reports slots and a queue, but neither KV usage nor finished requests."""
 
 import math
 from collections.abc import Mapping
@@ -55,7 +55,7 @@ class LlamaCpp(Adapter):
     woken_by_reading = True
     health_path = "/health"  # /metrics is a task on the inference loop (llama.cpp#24866)
     usual_slots = 4
-    _totals = Totals()  # they stand while it sleeps and gives no page
+    _totals = Totals()  # kept while it sleeps and gives no page
 
     @classmethod
     def recognises(cls, page: Page) -> bool:

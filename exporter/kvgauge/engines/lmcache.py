@@ -1,4 +1,4 @@
-"""LMCache, as a server of its own or inside vLLM. Its hits are the engine's to count."""
+"""LMCache, as a server of its own or inside vLLM. Its hits are read from the engine's counters."""
 
 from collections.abc import Mapping
 from typing import Any

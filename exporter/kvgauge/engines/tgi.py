@@ -1,4 +1,4 @@
-"""Text Generation Inference. It tells what requests have reserved, but not out of how much."""
+"""Text Generation Inference. It reports the tokens that requests have reserved, but not the pool's size."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -10,24 +10,27 @@ log = logging.getLogger(__name__)
 # An engine that flaps gets this many lines at once, and from then on one a minute.
 _BURST = 20
 _SECONDS_PER_LINE = 60
+_OUTAGES = {"down": "engine down", "busy": "engine busy", "balanced": "not one engine"}
 _QUOTATION = re.compile(r""": ['"].*""", re.DOTALL)
 
 
 class ChangeLog:
     def __init__(self) -> None:
-        self._told: set[str] = set()  # the state while the engine is up; each cause while it is down
+        self._logged: set[str] = set()  # the state while the engine is up; each cause while it is down
         self._quirks: set[str] = set()
         self._was_up = False
-        self._state, self._untold = "", 0
-        self._allowance, self._t = float(_BURST), 0.0
+        self._state, self._skipped = "", 0
+        self._lines_left, self._t = float(_BURST), 0.0
 
     def note(self, assessment: Assessment) -> None:
-        self._allowance = min(self._allowance + (assessment.t - self._t) / _SECONDS_PER_LINE, _BURST)
+        self._lines_left = min(self._lines_left + (assessment.t - self._t) / _SECONDS_PER_LINE, _BURST)
         self._t = assessment.t
         if not assessment.up:
-            self._tell(logging.WARNING, assessment, f"engine down: {assessment.problem}")
+            self._log_if_new(
+                logging.WARNING, assessment, f"{_OUTAGES[assessment.outage or 'down']}: {assessment.problem}"
+            )
             return
-        self._tell(
+        self._log_if_new(
             logging.INFO, assessment, f"reading {assessment.engine} {assessment.version}".strip() + _trouble(assessment)
         )
         for quirk in assessment.quirks:
@@ -35,19 +38,19 @@ class ChangeLog:
                 self._quirks.add(quirk.name)
                 _write(logging.INFO, assessment, f"quirk {quirk.name}: {quirk.repair}")
 
-    def _tell(self, level: int, assessment: Assessment, message: str) -> None:
+    def _log_if_new(self, level: int, assessment: Assessment, message: str) -> None:
         state = _QUOTATION.sub("", message)  # a line quoted from the page can differ at every poll
         changed, self._state = state != self._state, state
-        if state in self._told:
+        if state in self._logged:
             return
-        if self._allowance < 1:
-            self._untold += changed
+        if self._lines_left < 1:
+            self._skipped += changed
             return
         if assessment.up or self._was_up:
-            self._told.clear()
-        self._told.add(state)
-        _write(level, assessment, message + (" (it flaps; not every change is logged)" if self._untold > 1 else ""))
-        self._was_up, self._untold, self._allowance = assessment.up, 0, self._allowance - 1
+            self._logged.clear()
+        self._logged.add(state)
+        _write(level, assessment, message + (" (it flaps; not every change is logged)" if self._skipped > 1 else ""))
+        self._was_up, self._skipped, self._lines_left = assessment.up, 0, self._lines_left - 1
 
 
 def _trouble(assessment: Assessment) -> str:
@@ -59,5 +62,5 @@ def _trouble(assessment: Assessment) -> str:
 
 
 def _write(level: int, assessment: Assessment, message: str) -> None:
-    # An engine's words must not forge a line or steer a terminal.
+    # Escaped, so that text from an engine cannot add a log line or send codes to a terminal.
     log.log(level, "%s: %s", assessment.target, message.encode("unicode_escape").decode())

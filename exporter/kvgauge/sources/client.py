@@ -86,9 +86,9 @@ class Client:
             raise FetchError("timeout", TIMEOUT) from None
         raise FetchError("http_error", "the engine redirects in a loop", answer.status)
 
-    def hold_page(self, text: str) -> None:
-        """Books the memory that parsing this page will take."""
-        if not self._memory.fits(self, sys.getsizeof(text), text):
+    def hold_page(self, text: str, ranks: int = 0) -> None:
+        """Books the memory that this page, and the history of its ranks, will take."""
+        if not self._memory.fits(self, sys.getsizeof(text), text, ranks):
             raise FetchError("bad_page", _NO_MEMORY)
 
     def drop_page(self) -> None:

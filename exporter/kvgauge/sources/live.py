@@ -30,6 +30,7 @@ class LiveEngine:
         self.host = "localhost" if self._client.url.host in _THIS_HOST else self._client.url.host
         self.labels: dict[str, str] = {}
         self.kv_events = next(iter(settings.kv_events), None)
+        self.ranks = 0  # on its last good page
         self._found: Found | None = None
         self._engine: type | None = None  # the adapter whose side endpoints' answers are remembered
         self._facts: Facts | None = None  # those last sent with a scrape
@@ -42,6 +43,7 @@ class LiveEngine:
     def forget(self) -> None:
         """The engine has restarted, and may now be a different one."""
         self._found = self._engine = self._facts = None
+        self.ranks = 0
         self._discovery.forget_answers()
 
     async def scrape(self, t: float, timeout: float) -> Scrape:
@@ -90,7 +92,7 @@ class LiveEngine:
             text = (
                 "" if facts and facts.sleeping else (await self._discovery.read(found.url, found.adapter.owner))[1].text
             )
-            self._client.hold_page(text)
+            self._client.hold_page(text, self.ranks)
         self._failed_searches = 0
         return text, facts
 

@@ -4,6 +4,7 @@ from kvgauge import limits
 
 # Bytes of memory that a page takes while it is read, parsed and passed on, at the worst that was measured.
 _PER_CHARACTER, _PER_LINE, _PER_LABEL = 7, 1000, 250
+_PER_RANK = 250_000  # for its recent history
 
 
 class PageMemory:
@@ -14,10 +15,10 @@ class PageMemory:
         self._common = limits.PAGES_MEMORY * 2 / 3
         self._borrowed: dict[object, float] = {}
 
-    def fits(self, engine: object, size: int, text: str = "") -> bool:
+    def fits(self, engine: object, size: int, text: str = "", ranks: int = 0) -> bool:
         """Books memory for an engine's page of this size, or so much of it as has come. `text` is the whole page."""
         lines, labels = min(text.count("\n"), limits.SERIES_READ), min(text.count("="), limits.LABELS_READ)
-        borrowed = size * _PER_CHARACTER + lines * _PER_LINE + labels * _PER_LABEL - self._own
+        borrowed = size * _PER_CHARACTER + lines * _PER_LINE + labels * _PER_LABEL + ranks * _PER_RANK - self._own
         # Until the new page is whole, the last one is still held.
         borrowed = max(borrowed, self._borrowed.pop(engine, 0) * (not text))
         if borrowed + sum(self._borrowed.values()) > self._common:

@@ -23,7 +23,7 @@ _OUR_FAULT = "kvgauge failed on this engine's answer; please report it, with a r
 
 
 async def poll(engine: LiveEngine, monitor: Monitor) -> AsyncGenerator[tuple[Scrape, Assessment], None]:
-    """Feeds the monitor for ever, and gives each scrape with what came of it."""
+    """Feeds the monitor for ever, and yields each scrape with its assessment."""
     clock = asyncio.get_running_loop().time
     start = last_page = last_work = clock()
     work: object = None
@@ -46,7 +46,7 @@ async def poll(engine: LiveEngine, monitor: Monitor) -> AsyncGenerator[tuple[Scr
                 scrape = await on_thread_if_large(scrape.body, partial(_observe, monitor, scrape))
             except Exception as error:  # a fault of ours must not take the engine's pod down
                 _report(error, monitor.assessment.target, faults)
-                # Whatever they remembered may be the cause.
+                # State kept from earlier polls may be the cause.
                 engine.forget()
                 monitor.adapter = None
                 scrape = replace(scrape, failure="bad_page", problem=_OUR_FAULT)
@@ -55,6 +55,8 @@ async def poll(engine: LiveEngine, monitor: Monitor) -> AsyncGenerator[tuple[Scr
             changed = monitor.starts != starts or (scrape.status == 200 and not assessment.up)
             if changed and scrape.facts is None and assessment.outage != "balanced":
                 engine.forget()
+            if assessment.up:
+                engine.ranks = len(assessment.ranks)
             if not scrape.failure:
                 last_page = began + scrape.took
             if (seen := _work(assessment)) != work or seen is None:
@@ -71,13 +73,13 @@ async def poll(engine: LiveEngine, monitor: Monitor) -> AsyncGenerator[tuple[Scr
 
 def patience(waited: float, interval: float) -> float:
     """How long to wait for a page, `waited` seconds after the last one."""
-    # Where polls are further apart than the patience, it counts from the request.
+    # Where polls are further apart than PATIENCE_SECONDS, the wait counts from the request.
     left = max(PATIENCE_SECONDS - waited, 1) if interval < PATIENCE_SECONDS else PATIENCE_SECONDS
-    return left + 0.05  # the time-out must land past the patience, so that no value outlives it
+    return left + 0.05  # so that a timeout always finds the last values too old to keep
 
 
 def _observe(monitor: Monitor, scrape: Scrape) -> Scrape:
-    """The scrape as it may be recorded: what is no page, as a proxy's error, can quote the request and its secrets."""
+    """Gives the scrape to record. A body that is not a page is dropped: a proxy's error can quote a secret."""
     assessment = monitor.observe(scrape)
     if assessment.up or assessment.outage == "balanced" or scrape.failure:
         return scrape

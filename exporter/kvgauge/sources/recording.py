@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 _GZIP = b"\x1f\x8b"
 _LATEST = 1e11  # seconds; the year 5000
 _SECONDS_BETWEEN_RUNS = 1.0
-_DECODER = msgspec.json.Decoder(Scrape)
+_DECODER = msgspec.json.Decoder(Scrape, strict=False)  # a tool that rewrote it may have made 200 into 200.0
 _WRONG_FIELDS = 'expected a line such as {"t": 0.0, "status": 200, "body": "the page"}'
 
 

@@ -1,4 +1,4 @@
-"""The engine's bearer token. It is no setting, so that it cannot end up in a process list or a dump of settings."""
+"""The engine's bearer token. It is not a setting, so that it cannot end up in a process list or a dump of settings."""
 
 import os
 import re

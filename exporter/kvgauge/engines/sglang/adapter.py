@@ -37,6 +37,7 @@ class Sglang(Adapter):
         adapters="--max-loras-per-batch",
         no_prefix_caching="--disable-radix-cache",
         host_tier="--enable-hierarchical-cache --hicache-size",
+        host_tier_ratio="--enable-hierarchical-cache --hicache-ratio",
         kv_events="""--kv-events-config '{"publisher": "zmq"}'""",
     )
     product, default_port, owner = "SGLang", 30000, "sglang"

@@ -9,7 +9,7 @@ from kvgauge.page.parser import Labels, Sample
 
 
 def counted_once(rank: View, quirks: set[Quirk]) -> View:
-    """Each family as the lowest process that has it tells it. Under DP attention that is not always tp_rank 0."""
+    """Each family, from the lowest-numbered process that has it. Under DP attention that is not always tp_rank 0."""
 
     @cache
     def samples(name: str) -> list[Sample]:

@@ -3,10 +3,10 @@ from kvgauge.engines.adapter import Quirk
 SPELLING = Quirk("sglang_other_prefix", "", "Names spelt with sglang_, or by Ray, are read as sglang: names.")
 COPIES = Quirk("sglang_rank_copies", "", "Tensor, pipeline and expert ranks repeat the same values, which count once.")
 PRIORITIES = Quirk(
-    "sglang_priority_totals", "waiting", "A total stands beside its parts by priority, and counts alone."
+    "sglang_priority_totals", "waiting", "The page has a total and its parts by priority; only the total counts."
 )
 OTHER_POOL = Quirk("sglang_tightest_pool", "headroom", "A sliding-window or Mamba pool is fuller than the main one.")
-HIT_GAUGE = Quirk("sglang_hit_gauge", "hit_rate", "cache_hit_rate tells only of the last batch, so it is not used.")
+HIT_GAUGE = Quirk("sglang_hit_gauge", "hit_rate", "cache_hit_rate covers only the last batch, so it is not used.")
 UNSTREAMED = Quirk(
     "sglang_unstreamed_ttft", "", "Requests that do not stream are left out of TTFT: theirs runs to the 50th token."
 )

@@ -108,11 +108,11 @@ class Vllm(Adapter):
             config = configs.get(place, config)
             peers = sharing[place.replica, config.get("num_gpu_blocks")] or 1
             name = f"{place.replica}/{place.engine or 0}" if many_replicas else place.engine or "0"
-            front = _front_door(servers[place[:2]], page) if sizes[place[:2]] == 1 else {}
+            front = _api_server_counts(servers[place[:2]], page) if sizes[place[:2]] == 1 else {}
             setup = Setup(place.model, roles[place[:2]], name, prefix, config, peers)
             readings.append(read_rank(rank, self._memory[place], setup, front, facts, quirks))
         for server, size in sizes.items():
-            if size > 1 and not many_replicas and (front := _front_door(servers[server], page)):
+            if size > 1 and not many_replicas and (front := _api_server_counts(servers[server], page)):
                 readings.append(Reading(model=server[1], role=roles[server], rank=WHOLE_SERVER, totals=Totals(**front)))
         return self._lmcache.add_to(readings, page, list(configs.values()))
 
@@ -126,7 +126,7 @@ class Vllm(Adapter):
         return with_both_names(page, prefix, repair)
 
 
-def _front_door(server: View, page: Page) -> dict[str, float]:
+def _api_server_counts(server: View, page: Page) -> dict[str, float]:
     """What the API server counts before it picks a rank. It goes on counting when the engine core is frozen."""
     counts = {
         "rejected": server.total("admission_rejections_total"),

@@ -1,7 +1,7 @@
 """Hits before 0.16, when the only counters were of lookups.
 
 A request that does not fit is looked up again at every step, and a preempted one finds its own blocks.
-So lookups are held back until `prompt_tokens_total`, which counts each request once, vouches for them.
+So hits are counted only as far as `prompt_tokens_total`, which counts each request once, has grown too.
 """
 
 from typing import NamedTuple
@@ -9,10 +9,10 @@ from typing import NamedTuple
 # More than this many prompts of the mean size cannot be in prefill when the pool is full.
 _PROMPTS_IN_PREFILL = 4
 _LONGEST_PROMPT = 2**20
-# How far lifetime lookups may be from prompt tokens and still be believed.
-_SLACK = 1.05
-# The trusted hit ratio fades by this much with each poll that brings new evidence.
-_MEMORY = 0.97
+# Lookups since the start may exceed prompt tokens by this factor before they are taken to include retries.
+_MOST_LOOKUPS_PER_TOKEN = 1.05
+# The weight that earlier polls keep, at each new one, in the hit ratio that is assumed during retries.
+_DECAY = 0.97
 
 
 class Lookups(NamedTuple):
@@ -36,11 +36,11 @@ class LookupLedger:
 
     def __init__(self, first: Lookups) -> None:
         self._last = first
-        self._held_queries = self._held_hits = self._held_external = 0.0
-        self._trusted_queries = self._trusted_hits = 0.0
-        self.retrying = first.queries > first.prompt_tokens * _SLACK > 0
+        self._pending_queries = self._pending_hits = self._pending_external = 0.0
+        self._clean_queries = self._clean_hits = 0.0
+        self.retrying = first.queries > first.prompt_tokens * _MOST_LOOKUPS_PER_TOKEN > 0
         self._preempted = False
-        # A past that holds retries cannot be taken apart, so counting then starts here.
+        # Retries before the first page cannot be separated out, so counting then starts from 0.
         self.queries = 0.0 if self.retrying else first.prompt_tokens
         self.hits = min(first.hits, self.queries)
         self.external_hits = min(first.external_hits, self.queries - self.hits)
@@ -48,43 +48,43 @@ class LookupLedger:
     def update(self, now: Lookups, pool: Pool) -> None:
         gain = Lookups(*(max(new - old, 0) for new, old in zip(now, self._last, strict=True)))
         self._last = now
-        self._held_queries += gain.queries
-        self._held_hits += gain.hits
-        self._held_external += gain.external_hits
-        unvouched = self._held_queries - gain.prompt_tokens
+        self._pending_queries += gain.queries
+        self._pending_hits += gain.hits
+        self._pending_external += gain.external_hits
+        excess = self._pending_queries - gain.prompt_tokens
         self._preempted |= gain.preemptions > 0
-        self.retrying = unvouched > 0 and (self._preempted or unvouched > _most_in_prefill(pool, gain))
+        self.retrying = excess > 0 and (self._preempted or excess > _most_in_prefill(pool, gain))
         if self.retrying:
             self._estimate(gain.prompt_tokens)
         else:
-            self._settle(gain.prompt_tokens)
+            self._confirm(gain.prompt_tokens)
         if self.retrying or pool.running == 0:
-            self._held_queries = self._held_hits = 0.0
+            self._pending_queries = self._pending_hits = 0.0
         if not pool.waiting:  # whoever was preempted is running again
             self._preempted = False
             if pool.running == 0:  # what is left was fetched for requests that were cancelled or run twice
-                self._held_external = 0.0
+                self._pending_external = 0.0
 
-    def _settle(self, prompt_tokens: float) -> None:
-        share = min(prompt_tokens / self._held_queries, 1) if self._held_queries else 0
-        hits = min(self._held_hits * share, prompt_tokens)
-        self._held_queries *= 1 - share
-        self._held_hits -= hits
+    def _confirm(self, prompt_tokens: float) -> None:
+        share = min(prompt_tokens / self._pending_queries, 1) if self._pending_queries else 0
+        hits = min(self._pending_hits * share, prompt_tokens)
+        self._pending_queries *= 1 - share
+        self._pending_hits -= hits
         if prompt_tokens:
-            self._trusted_queries = self._trusted_queries * _MEMORY + prompt_tokens
-            self._trusted_hits = self._trusted_hits * _MEMORY + hits
+            self._clean_queries = self._clean_queries * _DECAY + prompt_tokens
+            self._clean_hits = self._clean_hits * _DECAY + hits
         self._count(prompt_tokens, hits)
 
     def _estimate(self, prompt_tokens: float) -> None:
         """The true hits are somewhere among the claimed ones: assume the ratio of before, if there was one."""
-        if not self._held_hits:
+        if not self._pending_hits:
             self._count(prompt_tokens, 0)
-        elif self._trusted_queries:
-            self._count(prompt_tokens, min(prompt_tokens * self._trusted_hits / self._trusted_queries, self._held_hits))
+        elif self._clean_queries:
+            self._count(prompt_tokens, min(prompt_tokens * self._clean_hits / self._clean_queries, self._pending_hits))
 
     def _count(self, prompt_tokens: float, hits: float) -> None:
-        external = min(self._held_external, prompt_tokens - hits)
-        self._held_external -= external
+        external = min(self._pending_external, prompt_tokens - hits)
+        self._pending_external -= external
         self.queries += prompt_tokens
         self.hits += hits
         self.external_hits += external

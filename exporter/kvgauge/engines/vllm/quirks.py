@@ -7,7 +7,7 @@ PID_SERIES = Quirk(
     "vllm_pid_series", "headroom", "Of one series per API server process, the live one is used; the rest are stale."
 )
 ASLEEP = Quirk("vllm_asleep", "headroom", "A sleeping engine shows free blocks that no request can take.")
-BLOCKS_UNKNOWN = Quirk("vllm_blocks_none", "capacity", "The block count is the word None.")
+BLOCKS_UNKNOWN = Quirk("vllm_blocks_none", "capacity", "cache_config_info has num_gpu_blocks=None.")
 BLOCKS_SUMMED = Quirk("vllm_blocks_summed", "capacity", "Each rank repeats the block count of all, so it is divided.")
 BLOCKS_UNTRUE = Quirk(
     "vllm_hybrid_blocks", "capacity", "Blocks times block size is not a hybrid model's pool, so it is not used."
@@ -20,7 +20,9 @@ RAY_NO_POOL_SIZE = Quirk(
 OLD_LOOKUP_NAMES = Quirk("vllm_old_lookup_names", "hit_rate", "gpu_prefix_cache_* is read as prefix_cache_*.")
 LOOKUPS_IN_BLOCKS = Quirk("vllm_lookups_in_blocks", "hit_rate", "Lookups counted in blocks are turned into tokens.")
 LOOKUP_RETRIES = Quirk(
-    "vllm_lookup_retries", "hit_rate", "Lookups outrun prompt tokens, so the hits of retried requests are left out."
+    "vllm_lookup_retries", "hit_rate", "vLLM reports more lookups than prompt tokens, so hits of retries are left out."
 )
-LIFETIME_HIT_RATE = Quirk("vllm_lifetime_hit_rate", "hit_rate", "The engine tells only its hit rate since it started.")
+LIFETIME_HIT_RATE = Quirk(
+    "vllm_lifetime_hit_rate", "hit_rate", "The engine reports only its hit rate since it started."
+)
 TRANSFERS = Quirk("vllm_transfers_not_hits", "hit_rate", "KV handed over by a prefill worker does not count as a hit.")
