@@ -13,7 +13,7 @@ PATIENCE_SECONDS = 10.0
 
 
 class Facts(msgspec.Struct, frozen=True, omit_defaults=True):
-    """What was learned from endpoints other than /metrics. Their answers can hold secrets, so only these fields are kept."""
+    """What was learned from endpoints other than /metrics. Those can hold secrets, so only these fields are kept."""
 
     engine: str | None = None  # for a page that is empty before the first request
     version: str | None = None

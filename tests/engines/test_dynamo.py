@@ -48,3 +48,9 @@ def test_a_frontend_has_the_slots_of_all_its_decoding_workers():
     )
     fleet = lines("dynamo_frontend_", "", *workers, ("model_max_num_seqs", 'model="m"', 256))
     assert assess(dynamo_frontend(STATE) + fleet).ranks[0].reading.slots == 768
+
+
+def test_a_frontend_that_does_not_list_its_workers_has_no_load():
+    pages = [dynamo_frontend(STATE._replace(running=200, waiting=0).after(t)) for t in range(0, 60, 10)]
+    page = export(*pages)
+    assert (page("requests_running"), page("saturation_ratio"), page("pod_saturation_ratio")) == (200, None, None)

@@ -28,6 +28,10 @@ def test_a_short_queue_caught_by_one_tick_is_no_standing_queue(waiting):
     assert [export(*pages[:end], interval=2)("saturated") for end in range(16, 21)] == [0] * 5
 
 
+def test_a_hit_counter_that_has_never_moved_is_no_hit_rate():
+    assert export(lmdeploy(STATE._replace(cached=0))).quality("hit_rate") == "absent"
+
+
 def test_gauges_that_outlive_the_work_are_no_stall():
     assert export(*[lmdeploy(STATE._replace(waiting=0))] * 7, interval=2)("engine_stalled") == 0
 

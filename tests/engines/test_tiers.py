@@ -82,6 +82,22 @@ def test_lmcache_inside_vllm(used, size, usage):
     assert sum(sample.value for sample in page.all("prefix_hit_tokens_total")) == STATE.cached
 
 
+@pytest.mark.parametrize(("remote_writes", "tier"), [(0, "host"), (3, "external")])
+def test_lmcaches_hits_are_host_hits_unless_it_has_another_store(remote_writes, tier):
+    supplied = lines(
+        "vllm:", f'{MODEL},engine="0"', ("prompt_tokens_by_source_total", 'source="external_kv_transfer"', 512)
+    )
+    stores = lines(
+        "lmcache:",
+        "",
+        local_storage_usage=0,
+        num_remote_read_requests_total=0,
+        num_remote_write_requests_total=remote_writes,
+    )
+    page = export(vllm(STATE) + supplied + workers(100) + stores, role="unified")
+    assert page("prefix_hit_tokens_total", tier=tier) == 512
+
+
 def test_lmcache_beside_several_ranks_appears_once():
     page = export(vllm(STATE) + vllm(STATE).replace('engine="0"', 'engine="1"') + workers(100))
     assert [sample.labels["rank"] for sample in page.all("tier_evictions_total")] == [""]

@@ -71,7 +71,7 @@ def test_a_page_just_within_the_size_limit_is_read_and_passed_on(pod):
 
 
 def test_eight_pages_at_the_size_limit_do_not_take_more_memory_than_the_pod_has():
-    huge = (PAGE + f'other{{a="{"x" * 100}"}} 1\n' * 145_000).encode()
+    huge = (PAGE + f'other{{a="{"x" * 1000}"}} 1\n' * 16_000).encode()
     with ExitStack() as stack:
         *large, small = [stack.enter_context(StandIn({"/metrics": page})) for page in [huge] * 8 + [PAGE]]
         running = stack.enter_context(sidecar(*urls(*large, small), "--poll-interval", 3600, launcher=CAPPED))

@@ -16,7 +16,8 @@ from kvgauge.errors import PageError
 from kvgauge.page.page import Page
 from kvgauge.scrape import Facts
 
-# The first to recognise a page reads it. Dynamo's and LMCache's series also appear on engines' pages, so they come late.
+# The first to recognise a page reads it.
+# Dynamo's and LMCache's series also appear on engines' pages, so they come late.
 ADAPTERS: tuple[type[Adapter], ...] = (
     Vllm,
     Sglang,

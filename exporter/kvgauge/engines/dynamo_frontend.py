@@ -71,6 +71,7 @@ class Frontend:
             running=minus(inside, waiting),
             waiting=waiting,
             slots=slots,
+            many_engines=True,
             totals=totals,
             hit_quality="estimate",
             hits_counted="at_finish",

@@ -45,14 +45,6 @@ def pod_page(assessments: Sequence[Assessment], form: Format = TEXT) -> bytes:
     return form.encode(Families(_families(FOLDED_METRICS, [({}, scheduling_ranks(assessments))])))
 
 
-class Exposition:
-    def page(self, assessments: Sequence[Assessment], form: Format = TEXT, prometheus_up: bool | None = None) -> str:
-        return metrics_page(assessments, form, prometheus_up).decode()
-
-    def pod_page(self, assessments: Sequence[Assessment], form: Format = TEXT) -> str:
-        return pod_page(assessments, form).decode()
-
-
 def families(assessments: Sequence[Assessment], whole_pods: Iterable[Assessment]) -> Iterator[Family]:
     """These engines' families, and the load of the pods that they are part of. Empty families are left out."""
     engines = [(_server_labels(one.labels) | {"target": one.target}, one) for one in assessments]

@@ -10,6 +10,7 @@ from kvgauge.engines.vllm import quirks as known
 from kvgauge.engines.vllm import ray
 from kvgauge.engines.vllm.engine_page import Repair, with_both_names
 from kvgauge.engines.vllm.names import NAMES
+from kvgauge.engines.vllm.queue import read_adapters
 from kvgauge.engines.vllm.rank import Memory, Setup, offloads_to_host, read_rank
 from kvgauge.engines.vllm.roles import detected_role
 from kvgauge.engines.vllm.tiers import InProcessLmCache
@@ -102,6 +103,7 @@ class Vllm(Adapter):
         many_replicas = len({place.replica for place in ranks}) > 1
         self._memory = {place: self._memory.get(place) or Memory() for place in ranks}
 
+        adapters = read_adapters(engine)
         readings = []
         for place, rank in ranks.items():
             config = configs.get(place._replace(model="")) or configs.get(_Place(place.replica, "", None), {})
@@ -109,7 +111,7 @@ class Vllm(Adapter):
             peers = sharing[place.replica, config.get("num_gpu_blocks")] or 1
             name = f"{place.replica}/{place.engine or 0}" if many_replicas else place.engine or "0"
             front = _api_server_counts(servers[place[:2]], page) if sizes[place[:2]] == 1 else {}
-            setup = Setup(place.model, roles[place[:2]], name, prefix, config, peers)
+            setup = Setup(place.model, roles[place[:2]], name, prefix, config, peers, adapters)
             readings.append(read_rank(rank, self._memory[place], setup, front, facts, quirks))
         for server, size in sizes.items():
             if size > 1 and not many_replicas and (front := _api_server_counts(servers[server], page)):
