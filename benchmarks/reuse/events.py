@@ -91,7 +91,9 @@ def serving(engine):
 def sidecar(stack, *flags):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"
-    process = subprocess.Popen([sys.executable, "-m", "kvgauge", "serve", "--listen", address, *flags])
+    process = subprocess.Popen(
+        [sys.executable, "-m", "kvgauge", "serve", "--listen", address, *flags], stderr=subprocess.DEVNULL
+    )
     stack.callback(process.terminate)
     return psutil.Process(process.pid), address
 

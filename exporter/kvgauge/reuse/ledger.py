@@ -13,7 +13,8 @@ from kvgauge.reuse.stack import Stack
 
 # Evictions are remembered for at least this many pools: twice the largest size that is exported.
 POOLS_REMEMBERED = 16
-_GROUP = 8  # blocks pushed at once; a depth is wrong by less than this many
+# Blocks are pushed and counted in groups, and a depth is wrong by less than a group.
+_SMALLEST_GROUP, _GROUPS_IN_A_POOL = 8, 128
 _SPARSEST_SAMPLE = 2**20
 
 
@@ -50,9 +51,8 @@ class Ledger:
         if change.kind == "cleared":  # a larger cache would have been cleared too
             self.restart(complete=True)
             return
-        hashes = list(change.hashes)
-        one_in = self._one_in
-        sample = [one for one in hashes if not one % one_in]
+        hashes, low_bits = list(change.hashes), self._one_in - 1
+        sample = [one for one in hashes if not one & low_bits]
         if change.kind == "stored":
             # A hybrid model also stores parts of blocks, under the size of the part.
             self._block_size = max(self._block_size, change.block_size)
@@ -60,7 +60,7 @@ class Ledger:
             for depth, length in self._stack.take(sample):
                 if depth is not None:
                     # The evictions that made room for these very blocks came after the lookup that missed them.
-                    self._count_returned(depth - len(sample), length, one_in * change.block_size)
+                    self._count_returned(depth - len(sample), length, self._one_in * change.block_size)
         else:
             self._evicted += len(hashes) * self._block_size
             self._remember(sample)
@@ -70,15 +70,21 @@ class Ledger:
         return EventCounts(self._run, self._complete, hybrid, self._block_size, self._stored, self._evicted, returned)
 
     def _count_returned(self, depth: int, length: int, tokens_each: int) -> None:
-        for start in range(0, length, _GROUP):
-            blocks = min(_GROUP, length - start)
+        group = self._group()
+        for start in range(0, length, group):
+            blocks = min(group, length - start)
             middle = max(depth + start + (blocks + 1) / 2, 1) * self._one_in * self._block_size
             self._returned[bucket(middle)] += blocks * tokens_each
 
+    def _group(self) -> int:
+        sampled_pool = (self.pool_tokens or 0) / self._one_in / (self._block_size or 1)
+        return max(int(sampled_pool / _GROUPS_IN_A_POOL), _SMALLEST_GROUP)
+
     def _remember(self, sample: list[int]) -> None:
         self._stack.take(sample)  # vLLM can hold two copies of a block, and tells of each one's eviction
-        for start in range(0, len(sample), _GROUP):
-            self._stack.push(sample[start : start + _GROUP])
+        group = self._group()
+        for start in range(0, len(sample), group):
+            self._stack.push(sample[start : start + group])
         while len(self._stack) > self.most_hashes:
             remembered = len(self._stack) * self._one_in * self._block_size
             if remembered < POOLS_REMEMBERED * (self.pool_tokens or 0) and self._one_in < _SPARSEST_SAMPLE:

@@ -19,7 +19,8 @@ _QUEUED_MESSAGES = 4  # times the limit on a message, this bounds the memory tha
 # leave the backlog in the engine's memory.
 _CPU_SECONDS, _PERIOD_SECONDS = 0.5, 5.0
 _RECONNECT_SECONDS = 1.0
-_STOP_CHECK_MS = 500
+_READ_EVERY_SECONDS = 0.2  # waking for each message would cost more CPU than reading it
+_REFILL_MS = 2  # for ZeroMQ's own thread to move more messages into the queue
 
 
 class Subscriber:
@@ -90,22 +91,19 @@ class _Subscription:
                 return self._read(socket, disconnections)
 
     def _read(self, socket: zmq.Socket[bytes], disconnections: zmq.Socket[bytes]) -> float:
-        poller = zmq.Poller()
-        poller.register(socket, zmq.POLLIN)
-        poller.register(disconnections, zmq.POLLIN)
         period_ends = cpu_limit = 0.0
-        while not self._closed.is_set():
-            ready = dict(poller.poll(_STOP_CHECK_MS))
-            if socket in ready:
-                if time.monotonic() > period_ends:
-                    period_ends, cpu_limit = time.monotonic() + _PERIOD_SECONDS, time.thread_time() + _CPU_SECONDS
+        while not self._closed.wait(_READ_EVERY_SECONDS):
+            if time.monotonic() > period_ends:
+                period_ends, cpu_limit = time.monotonic() + _PERIOD_SECONDS, time.thread_time() + _CPU_SECONDS
+            disconnected = disconnections.poll(0)
+            while socket.poll(_REFILL_MS) and time.thread_time() < cpu_limit and time.monotonic() < period_ends:
                 if not self._stream.receive(socket.recv_multipart()):
                     self._warn("a message is not in the form of vLLM's or SGLang's KV events")
                 self._counts = self._stream.counts()
-                if time.thread_time() > cpu_limit:
-                    self._warn("more messages come than kvgauge may spend CPU on, so some are left out")
-                    return period_ends - time.monotonic()
-            elif ready:
+            if time.thread_time() >= cpu_limit:
+                self._warn("more messages come than kvgauge may spend CPU on, so some are left out")
+                return period_ends - time.monotonic()
+            if disconnected:
                 break
         return _RECONNECT_SECONDS
 
