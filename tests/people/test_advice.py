@@ -33,6 +33,7 @@ def loaded(model, load=1.5, *, cause=None, **parts):
         model=model,
     )
     saturation = replace(SWAMPED, ratio=load, cause=cause) if load >= 1 else replace(CALM, ratio=load)
+    parts.setdefault("latency", Latency(token_gap=model.token_gap(rate)))
     return engine(rank(saturation=saturation, workload=workload, capacity_tokens=10_000, **parts))
 
 
@@ -68,13 +69,13 @@ def test_far_beyond_the_batches_seen_the_effect_is_a_range():
 
 def test_slots_are_not_raised_alone_where_the_pool_is_the_next_limit():
     step = headline(loaded(replace(SMALL_POOL, slots=14))).next_step
-    assert re.match(r"Make the KV pool [\d.]+x as large.* and raise --max-num-seqs from 14 to \d+:", step)
+    assert re.match(r"Raise --max-num-seqs from 14 to \d+ and make the KV pool [\d.]+x as large", step)
 
 
 def test_slots_are_not_raised_where_compute_is_the_next_limit():
     found = headline(loaded(replace(FEW_SLOTS, slots=200, seen_batch=200), 2))
     assert [remedy.replicas for remedy in found.remedies] == [3]
-    assert "A higher --max-num-seqs would not be enough" in found.next_step
+    assert re.search(r"A higher --max-num-seqs would lower the load only to 1\.\dx", found.next_step)
 
 
 def test_kv_advice_gives_the_pool_in_tokens_and_the_flag():
@@ -92,7 +93,7 @@ def test_preemptions_overrule_a_model_that_expects_slots_to_bind():
     ("potential", "words"),
     [
         ({}, "A larger KV pool may be the cure.*--kv-events"),
-        ({2: 0.1, math.inf: 0.11}, "More KV memory will not help"),
+        ({2: 0.1, math.inf: 0.11}, "A larger prefix cache will not help"),
         ({2: 0.15, math.inf: 0.2}, "^Run 3 replicas.*from 10% to at most 20%"),
         ({2: 0.3, 4: 0.8, math.inf: 0.9}, "^Make the KV pool 4x as large.*--kv-offloading-size.*from 10% to 80%"),
     ],
@@ -103,6 +104,11 @@ def test_memory_against_prefill_is_judged_by_kv_events(potential, words):
     step = headline(loaded(LONG_PROMPTS, cache=cache)).next_step
     assert re.search(words, step)
     assert ("will not help" in step) == ("will not help" in words)
+
+
+def test_a_pool_whose_prefixes_are_evicted_is_enlarged_although_compute_binds():
+    cache = Cache(hit_ratio=0.3, earlier_hit_ratio=0.85, eviction_ratio=0.55, storm=True)
+    assert headline(loaded(SMALL_POOL, 9, cache=cache)).next_step.startswith("Enlarge the KV pool")
 
 
 def test_caching_that_is_off_comes_first_for_prefill():

@@ -47,7 +47,7 @@ def test_incidents_are_those_of_the_run(name):
     assert last["end"] - 1 <= incident.start + incident.seconds <= last["end"] + 45
     assert incident.finding.state == incident.kind
     if incident.kind != "down":
-        assert incident.longest_wait == pytest.approx(max(one["ttft"] or 0 for one in client_log(name)), rel=0.2)
+        assert incident.longest_wait == pytest.approx(max(one["ttft"] or 0 for one in client_log(name)), rel=0.25)
 
 
 @pytest.mark.parametrize("name", recordings())

@@ -8,7 +8,7 @@ from kvgauge.rank import Rank
 from kvgauge.reading import DECODE_WORKER, Reading
 
 _SOON = 60.0
-_SLOT_SOURCES = {
+SLOT_SOURCES = {
     "setting": "as set with --max-concurrency",
     "engine": "as the engine reports",
     "learned": "as seen while others waited",
@@ -92,7 +92,7 @@ def _of_cause(rank: Rank) -> Iterator[str]:
     if cause == "prefill" and workload.prefill_share is not None:
         yield f"Prefill takes about {percent(workload.prefill_share)} of the engine's time."
     if cause == "slots" and workload.slots:
-        source = f", {_SLOT_SOURCES[workload.slots_source]}" if workload.slots_source else ""
+        source = f", {SLOT_SOURCES[workload.slots_source]}" if workload.slots_source else ""
         yield f"At most {count(workload.slots, 'request')} can run at once{source}."
     if cause == "kv" and workload.requests_in_pool:
         yield f"The pool holds about {count(workload.requests_in_pool, 'such request')} at once."

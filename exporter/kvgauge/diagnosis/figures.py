@@ -54,7 +54,7 @@ def unknowns(rank: Rank, flags: Flags) -> Iterator[str]:
 def _load_detail(rank: Rank, flags: Flags) -> str:
     saturation = rank.saturation
     if saturation.ratio is None:
-        return "/metrics counts no requests"
+        return "/metrics counts no requests" if saturation.saturated is None else "the rates are not known yet"
     if rank.reading.sleeping:
         return "asleep"
     if saturation.stalled:

@@ -15,7 +15,8 @@ from kvgauge.diagnosis.waits import Waits
 MOST_INCIDENTS = 200
 _SAME_INCIDENT = 10.0  # trouble that returns within this many seconds never went away
 _STALL_ONSET = 15.0  # a stall takes about this long to prove, and looks like saturation meanwhile
-_LASTING = 10.0  # seconds; any burst slows decode or holds a prefill worker for a moment
+# Any burst brings these for a moment, so they are told only if they last.
+_PASSING, _LASTING_SECONDS = ("slow decode", "held by decode worker", "clients give up"), 20.0
 
 
 @dataclass(frozen=True)
@@ -99,8 +100,8 @@ class IncidentLog:
         queue = self._open.get("saturated")
         if kind == "stalled" and queue and queue.end == t and t - queue.start <= _STALL_ONSET:
             del self._open["saturated"]
-            return Trouble(kind, queue.start, queue.began)
-        return Trouble(kind, t, time)
+            return Trouble(kind, queue.start, queue.began, last=t)
+        return Trouble(kind, t, time, last=t)
 
     def _longest_waits(self, t: float, assessment: Assessment) -> dict[RankKey, float | None]:
         """An outage empties the engine's queue, so nothing is remembered across one."""
@@ -109,8 +110,7 @@ class IncidentLog:
         return {key: self._waits[key].longest(t, rank) for key, rank in ranks.items()}
 
     def _incidents(self, among: Iterable[Trouble]) -> list[Incident]:
-        passing = ("slow decode", "held by decode worker")
-        return [self._incident(one) for one in among if one.kind not in passing or one.seconds >= _LASTING]
+        return [self._incident(one) for one in among if one.kind not in _PASSING or one.seconds >= _LASTING_SECONDS]
 
     def _incident(self, trouble: Trouble) -> Incident:
         _, assessment, rank = trouble.worst

@@ -44,7 +44,10 @@ def load_finding(rank: Rank, cache: Finding, flags: Flags) -> Finding:
         case "near_limit":
             return _near_limit(rank, cache, flags)
     opening = "Keeping up" if rank.watched else "No sign of trouble"
-    return finding(state, f"{opening}{_at_load(rank, flags)}: {_without_queue(rank)}.", evidence(rank))
+    step = None
+    if decode_is_slow(rank) and not rank.latency.objectives.itl:
+        step = "If that is too slow for your users, set --slo-itl: load and replicas will then follow it."
+    return finding(state, f"{opening}{_at_load(rank, flags)}: {_without_queue(rank)}.", evidence(rank), step)
 
 
 def assumed_slots(rank: Rank, flags: Flags) -> str | None:
@@ -81,8 +84,6 @@ def _draining(rank: Rank) -> Finding:
     queue = _queue(rank) if rank.reading.waiting else "the queue is gone"
     if rank.saturation.cause == "stall":
         step = "Look in the engine's log for the cause of the stall."
-        if (demand(rank) or 0) >= 1:
-            step += " Arrivals now exceed capacity as well; if that lasts, add a replica."
         return finding("draining", f"Working off the backlog of a stall: {queue}.", evidence(rank), step)
     verdict = f"Recovering from saturation{_by_cause(rank)}: demand is down to {times(demand(rank))} capacity"
     step = "It should clear by itself. If such peaks return, add a replica."
@@ -90,7 +91,7 @@ def _draining(rank: Rank) -> Finding:
 
 
 def _near_limit(rank: Rank, cache: Finding, flags: Flags) -> Finding:
-    opening = "Near the limit" if (rank.saturation.ratio or 0) < 1 else "At the limit"
+    opening = "Near the limit" if round(rank.saturation.ratio or 0, 2) < 1 else "Not saturated yet, but"
     advice, remedies = advise(rank, cache, flags)
     limit = CAUSES.get(rank.workload.limit)
     step = f"More traffic would be held back by {limit}. {advice}" if limit else advice
@@ -123,6 +124,8 @@ def _harms(rank: Rank) -> Iterator[str]:
         yield f"ITL is {duration(latency.token_gap)} against an SLO of {duration(latency.objectives.itl)}"
     if "ttft" in latency.missed:
         yield f"TTFT misses its SLO of {duration(latency.objectives.ttft)}"
+    if clients := rank.workload.fixed_clients:
+        yield f"about {count(round(clients), 'client')} take turns"
     if rank.reading.waiting:
         yield _queue(rank)
     elif (latency.first_token or 0) > (saturation.tolerated_delay or float("inf")):
@@ -140,7 +143,7 @@ def _without_queue(rank: Rank) -> str:
     if reading.waiting is None:
         words = "the engine does not report its queue"
     elif reading.waiting:
-        words = f"a short queue of {count(reading.waiting, 'request')}"
+        words = f"{count(reading.waiting, 'request')} in the queue, for about {duration(rank.saturation.queue_delay)}"
     else:
         words = "no request waits"
     if decode_is_slow(rank):

@@ -39,6 +39,8 @@ _KIND_OF_STATE: dict[str, Kind] = {
     "drafts_rejected": "drafts rejected",
     "slo_out_of_reach": "SLO out of reach",
 }
+_UNCONFIRMED = 0.001  # any moment at which a stall was certain tells more than one at which it was not
+_SETTLING_SECONDS = 10.0
 
 
 class Moment(NamedTuple):
@@ -52,17 +54,21 @@ class Trouble:
     kind: Kind
     start: float  # seconds into the run
     began: float | None  # Unix time
-    last: float = 0
+    last: float
     end: float | None = None
     longest_wait: float | None = None
+    _recent_harm: float = 0
     _usage_sum: float = 0
     _usage_count: int = 0
     _polls_by_cause: Counter[str | None] = field(default_factory=Counter)
     _worst_by_cause: dict[str | None, Moment] = field(default_factory=dict)
 
     def see(self, t: float, moment: Moment, wait: float | None) -> None:
+        # The figures overshoot when clients first connect, so a moment is only as bad as the seconds before it.
+        self._recent_harm += (moment.harm - self._recent_harm) * min((t - self.last) / _SETTLING_SECONDS, 1)
+        moment = moment._replace(harm=min(moment.harm, self._recent_harm))
         self.last, self.end = t, None
-        if wait:
+        if wait and self.kind in INCIDENT_KINDS:
             self.longest_wait = max(self.longest_wait or 0, wait)
         rank = moment.rank
         if rank and rank.reading.raw_usage is not None:
@@ -120,10 +126,11 @@ def troubles(assessment: Assessment) -> dict[Kind, Moment]:
 def _of_rank(rank: Rank) -> Iterator[tuple[Kind, float]]:
     state, saturation = load_state(rank), rank.saturation
     if state == "stalled":
-        yield "stalled", saturation.stalled_seconds * (saturation.stall_kind != "unconfirmed")
+        yield "stalled", saturation.stalled_seconds * (_UNCONFIRMED if saturation.stall_kind == "unconfirmed" else 1)
     elif state in ("saturated", "draining"):
         lost = rank.workload.refused_per_second + rank.workload.abandoned_per_second
-        yield "saturated", (1 + (rank.reading.waiting or 0) + lost) * (saturation.ratio or 1) * (state == "saturated")
+        harm = (1 + (rank.reading.waiting or 0) + lost) * (saturation.ratio or 1)
+        yield "saturated", harm if state == "saturated" else 0
     elif state == "held":
         yield "held by decode worker", sum(rank.reading.blocked.values())
     elif state in ("healthy", "near_limit") and decode_is_slow(rank):

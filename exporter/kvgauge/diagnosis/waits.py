@@ -35,7 +35,7 @@ class Waits:
         reading, arrived, forecast = rank.reading, self._arrived, rank.saturation.queue_delay
         counted = reading.totals.finished is not None and reading.running is not None
         admitted = (reading.totals.finished or 0) + (reading.running or 0) if counted else 0
-        if not reading.waiting:
+        if not reading.waiting or rank.saturation.clients_give_up:  # those who gave up left the queue out of turn
             arrived.clear()
             self._longest_forecast = None
         arrived.append((t, admitted + (reading.waiting or 0)))

@@ -1,0 +1,102 @@
+"""What a person is told about production traffic, real systems and known faults, from the recording to the words."""
+
+import gzip
+import json
+import re
+from collections import Counter
+
+import pytest
+
+from kvgauge.diagnosis.engine import diagnose
+from kvgauge.diagnosis.states import load_state
+from tests.people.runs import run, story_of
+from tests.support.places import shared
+
+RESTART, NO_HELP = "restart it", "will not help"
+
+
+def told(source, **settings):
+    """All that `replay` says."""
+    story = story_of(run(source, **settings))
+    findings = [one.finding for one in story.incidents + story.warnings] + [story.cache] * bool(story.cache)
+    return " ".join(f"{one.verdict} {' '.join(one.evidence)} {one.next_step}" for one in findings)
+
+
+def troubles(source):
+    story = story_of(run(source))
+    return {(one.kind, one.cause) for one in story.incidents + story.warnings if one.kind != "eviction storm"}
+
+
+def states(source):
+    return Counter(load_state(rank) for one in run(source) for rank in one.ranks)
+
+
+@pytest.mark.parametrize(
+    ("name", "trouble", "said", "never"),
+    [
+        ("vllm-0.36.0-structured-output", ("saturated", "slots"), "--max-num-seqs", NO_HELP),
+        ("lora-two-adapters", ("saturated", "adapters"), "raise --max-loras", "--max-num-seqs"),
+        ("vllm-0.36.0-fixed-users", ("saturated", "slots"), "clients each wait for an answer", "growing"),
+        ("vllm-0.36.0-impatient", ("saturated", "slots"), "clients are giving up on", RESTART),
+        ("retry-storm", ("saturated", "prefill"), "clients are giving up, nothing completes", RESTART),
+        ("all-aborted", ("clients give up", None), "Clients are giving up, nothing completes", RESTART),
+        ("dynamo-frontend-refusing", ("saturated", "slots"), r"it refuses \d+% of requests", "growing"),
+        ("chat-small-pool", ("saturated", "prefill"), "larger KV pool may be the cure", f"{NO_HELP}|share few"),
+        ("transfers-never-end", ("stalled", None), "KV transfers that do not end", NO_HELP),
+        ("preemption-livelock", ("stalled", None), f"keeps preempting.*{RESTART}", "KV memory"),
+        ("prefill-behind-full-decode", ("held by decode worker", None), r"keeps up at 0\.[23]", "replica"),
+        ("vllm-pd-backpressure-prefill", ("held by decode worker", None), "decode workers", f"replica|{RESTART}"),
+        ("slow-decode", ("slow decode", None), r"tokens come \d+\.\dx more slowly", "harmed"),
+        ("blocks-leaked", ("blocks leaked", None), "93% of the pool", RESTART),
+        ("drafts-rejected", ("drafts rejected", None), r"\d% of draft tokens are accepted, down from", RESTART),
+        ("llamacpp-page-blocked", ("busy", None), "Busy, values unknown", "address"),
+        ("load-balanced-url", ("load-balanced URL", None), "several engines behind it", "Saturated"),
+        ("vllm-crash", ("down", None), "Down since its last reading at 03:00:0", "default|30000"),
+    ],
+)
+def test_the_trouble_is_named_and_nothing_else(name, trouble, said, never):
+    assert {trouble} <= troubles(name) <= {trouble, ("slow decode", None)}
+    assert re.search(said, told(name))
+    assert not re.search(never, told(name))
+
+
+@pytest.mark.parametrize("name", ["idle-token-counts", "caching-proxy", "chat-big-pool", "mooncake", "vllm-offload"])
+def test_an_engine_that_is_well_is_left_alone(name):
+    assert troubles(name) == set()
+    assert not {"stalled", "saturated"} & set(states(name))
+
+
+def test_stuck_gauges_get_a_test_request_before_any_restart():
+    name = "gauges-stuck-after-aborts"
+    for finding in (story_of(run(name)).incidents[-1].finding, diagnose(run(name)[-1]).headline):
+        assert finding.next_step.startswith("Send it one test request")
+    assert RESTART not in told(name)
+
+
+def test_leaked_blocks_lead_the_diagnosis_of_an_idle_engine():
+    diagnosis = diagnose(run("blocks-leaked")[-1])
+    assert (diagnosis.headline.severity, diagnosis.ranks[0].load.state) == ("warning", "idle")
+
+
+def test_an_assumed_slot_limit_is_shown_beside_the_load_until_it_is_told():
+    name, assumption = "vllm-0.36.0-sweep-narrow", "assuming the default --max-num-seqs of 256"
+    (guessed,), (known,) = (diagnose(run(name, **flags)[40]).ranks for flags in ({}, {"max_concurrency": 8}))
+    assert assumption in guessed.load.verdict
+    assert assumption in guessed.signals.load.detail
+    assert "assuming" not in known.load.verdict + known.signals.load.detail
+
+
+def test_an_itl_slo_is_missed_before_anything_queues():
+    assert re.search(
+        r"Saturated by decode speed.* against an SLO of 45 ms", told("vllm-0.36.0-sweep-wide", slo_itl=0.045)
+    )
+
+
+@pytest.mark.parametrize("name", ["b200-agents-tp8-c32", "b200-chat-tp2-c128", "overload-pro6000-qwen32b"])
+def test_the_longest_wait_on_real_gpus_is_what_clients_saw(name):
+    folder = shared("gpu") / name
+    with gzip.open(folder / "requests.jsonl.gz") as requests:
+        longest = max(json.loads(request)["ttft"] or 0 for request in requests)
+    incidents = story_of(run(folder / "scrapes.jsonl.gz")).incidents
+    assert {one.kind for one in incidents} <= {"saturated", "eviction storm"}
+    assert max(one.longest_wait or 0 for one in incidents) == pytest.approx(longest, rel=0.25)
