@@ -4,6 +4,7 @@ Evicted hashes go on a stack, which stands for the part of a larger cache that t
 found there would have been a hit in a cache that is larger by its depth.
 """
 
+import math
 from collections import Counter
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
@@ -11,11 +12,11 @@ from typing import Literal, NamedTuple
 from kvgauge.reuse.counts import EventCounts, bucket
 from kvgauge.reuse.stack import Stack
 
-# Evictions are remembered for at least this many pools: twice the largest size that is exported.
-POOLS_REMEMBERED = 16
+# Hashes are sampled so that the evictions of this many pools fit in memory. A sparser sample would be noisier.
+POOLS_REMEMBERED = 10
+_POOLS_AT_FIRST = 4  # until memory is full; a denser sample of a large pool only costs CPU
 # Blocks are pushed and counted in groups, and a depth is wrong by less than a group.
 _SMALLEST_GROUP, _GROUPS_IN_A_POOL = 8, 128
-_SPARSEST_SAMPLE = 2**20
 
 
 class Change(NamedTuple):
@@ -77,18 +78,20 @@ class Ledger:
             self._returned[bucket(middle)] += blocks * tokens_each
 
     def _group(self) -> int:
-        sampled_pool = (self.pool_tokens or 0) / self._one_in / (self._block_size or 1)
-        return max(int(sampled_pool / _GROUPS_IN_A_POOL), _SMALLEST_GROUP)
+        return max(int(self.most_hashes / self._pools_that_fit() / _GROUPS_IN_A_POOL), _SMALLEST_GROUP)
 
     def _remember(self, sample: list[int]) -> None:
         self._stack.take(sample)  # vLLM can hold two copies of a block, and tells of each one's eviction
         group = self._group()
         for start in range(0, len(sample), group):
             self._stack.push(sample[start : start + group])
+        while self._pools_that_fit() < (POOLS_REMEMBERED if len(self._stack) > self.most_hashes else _POOLS_AT_FIRST):
+            self._one_in *= 2
+            self._stack.take([one for one in self._stack if one % self._one_in])
         while len(self._stack) > self.most_hashes:
-            remembered = len(self._stack) * self._one_in * self._block_size
-            if remembered < POOLS_REMEMBERED * (self.pool_tokens or 0) and self._one_in < _SPARSEST_SAMPLE:
-                self._one_in *= 2
-                self._stack.take([one for one in self._stack if one % self._one_in])
-            else:
-                self._stack.shorten()
+            self._stack.shorten()
+
+    def _pools_that_fit(self) -> float:
+        if not (self.pool_tokens and self._block_size):
+            return math.inf
+        return self.most_hashes * self._one_in * self._block_size / self.pool_tokens

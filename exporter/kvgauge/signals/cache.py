@@ -5,7 +5,7 @@ from collections import deque
 from dataclasses import replace
 
 from kvgauge.estimate.flow import Flow
-from kvgauge.estimate.history import History
+from kvgauge.estimate.history import RECENT, History
 from kvgauge.rank import Cache, Workload
 from kvgauge.reading import Quality, Reading
 from kvgauge.signals.potential import Potential
@@ -13,16 +13,15 @@ from kvgauge.signals.storm import (
     ENOUGH_REQUESTS,
     LARGE_LOSS,
     LOW_HIT_RATIO,
-    RECENT_SECONDS,
     StormWatch,
     measured_loss,
     turns_over,
 )
 
-STRONG_HIT_RATIO = 0.7  # from here on, most of the misses are the new part of each prompt
+STRONG_HIT_RATIO = 1 - LOW_HIT_RATIO
 NEGLIGIBLE_REUSE = 0.05  # of prompt tokens: about twice the error of the potential hit rate
 COLD_REQUESTS = 200  # by then, prompts that share a prefix have begun to hit
-HIT_RATIO_MEMORY_SECONDS = 1800.0  # a better hit rate fades over this time, since traffic changes during a day
+HIT_RATIO_MEMORY = 1800.0  # a better hit rate fades over this time, since traffic changes during a day
 
 
 class CacheWatch:
@@ -46,7 +45,7 @@ class CacheWatch:
         if hit_ratio is not None and not reading.sleeping:
             self._last_ratio = hit_ratio
         if hit_ratio is not None and max(window.started, window.finished) >= ENOUGH_REQUESTS:
-            self._earlier = max(hit_ratio, (self._earlier or 0) * math.exp(-flow.seconds / HIT_RATIO_MEMORY_SECONDS))
+            self._earlier = max(hit_ratio, (self._earlier or 0) * math.exp(-flow.seconds / HIT_RATIO_MEMORY))
 
         quality, pool = _eviction_quality(reading), reading.capacity_tokens or 0
         totals = reading.totals
@@ -69,7 +68,7 @@ class CacheWatch:
                 cache, potential_hit_ratios=ratios, potential_quality="exact" if gains.sound else "estimate"
             )
         if quality != "absent" and totals.hit_tokens is not None and window.seconds:
-            recent = self._potential.gains(history, RECENT_SECONDS)
+            recent = self._potential.gains(history, RECENT)
             cache = replace(cache, storm=self._storm.assess(history, flow, cache, workload, pool, recent))
         lost = _lost_reuse(cache)
         return replace(cache, eviction_ratio=lost, efficiency=_efficiency(hit_ratio, lost, cache.throughput_ratio))
@@ -95,7 +94,7 @@ class CacheWatch:
             self._shortfalls.append((now.t, workload.capacity_per_second * flow.seconds - flow.finished))
         while self._shortfalls and self._shortfalls[0][0] <= now.t - window.seconds:
             self._shortfalls.popleft()
-        unserved = max(now.waiting + now.running + window.rejected, window.knocks - window.finished)
+        unserved = max(now.waiting + now.running + window.rejected, window.received - window.finished)
         possible = window.finished + min(max(sum(count for _, count in self._shortfalls), 0), unserved)
         return window.finished / possible if possible else None
 

@@ -3,7 +3,7 @@
 import math
 
 from kvgauge.estimate.flow import Flow
-from kvgauge.estimate.history import History
+from kvgauge.estimate.history import RECENT, History
 from kvgauge.rank import Cache, Workload
 from kvgauge.signals.potential import Gains
 
@@ -11,9 +11,8 @@ LOW_HIT_RATIO = 0.3  # below this, most of the prefill is computed anyway, and t
 LARGE_LOSS = 0.2  # of prompt tokens; healthy chat on GPUs wavers by about half of this from one window to the next
 ENOUGH_REQUESTS = 10  # a hit rate over fewer is chance
 SIGMAS = 3.0  # a fall is tested at every poll, so chance must seldom explain it
-RECENT_SECONDS = 10.0  # real thrash takes the hit rate from 85% to 3% in about this time
 SQUEEZED_POOL = 0.95  # held by running requests; on GPUs, thrash followed within a minute every time
-SHORT_RETENTION_SECONDS = 300.0  # a prefix that lasts longer outlives the pause between two turns of most chats
+SHORT_RETENTION = 300.0  # a prefix that lasts longer outlives the pause between two turns of most chats
 
 
 class StormWatch:
@@ -26,7 +25,7 @@ class StormWatch:
         self, history: History, flow: Flow, cache: Cache, workload: Workload, pool: float, recent: Gains | None
     ) -> bool:
         """`recent` is what KV events tell of the last seconds."""
-        lately, usual = history.flow(RECENT_SECONDS), self._usual
+        lately, usual = history.flow(RECENT), self._usual
         if recent and recent.sound:
             evictions_explain_a_fall = recent.by_size[math.inf] >= LARGE_LOSS
         else:  # if evictions are no faster than before, the prompts have changed and not the cache
@@ -37,8 +36,8 @@ class StormWatch:
             or (evictions_explain_a_fall and _fell(lately, usual))
             or _is_squeezed(history, cache, workload, pool)
         ):
-            self._until = history.now.t + 2 * RECENT_SECONDS  # so that a lull does not end it
-        self._usual = self._usual.then(flow, self._window)
+            self._until = history.now.t + 2 * RECENT  # so that a lull does not end it
+        self._usual = self._usual.fading_sum(flow, flow.seconds / self._window)
         return history.now.t < self._until
 
 
@@ -49,7 +48,7 @@ def measured_loss(cache: Cache) -> float:
 
 def turns_over(cache: Cache) -> bool:
     """Whether the pool evicts so quickly that a prefix may well be gone when it is needed again."""
-    return cache.retention_seconds is not None and cache.retention_seconds < SHORT_RETENTION_SECONDS
+    return cache.retention_seconds is not None and cache.retention_seconds < SHORT_RETENTION
 
 
 def _fell(recent: Flow, usual: Flow) -> bool:
