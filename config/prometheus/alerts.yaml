@@ -322,7 +322,7 @@ groups:
       - alert: KVGaugeDraftAcceptanceCollapsed
         expr: |
           min without (target, rank) (kvgauge_draft_acceptance_ratio and kvgauge_draft_acceptance_collapsed == 1)
-        for: 2m
+        for: 1m
         keep_firing_for: 5m
         labels:
           severity: warning

@@ -2,11 +2,13 @@
 
 import pytest
 
+from kvgauge.commands.demo import STORIES
 from kvgauge.scrape import Scrape
 from kvgauge.sources.recording import recording_to
 from tests.dashboards.viewer import NAMES, Viewer, panel, panels
 from tests.engines.renderers import State, lines, mooncake, sglang
 from tests.rules.replayed import pod, replayed
+from tests.support.places import DATA
 from tests.support.prometheus import RULES, START
 
 # At this moment the overloads and the stall are under way.
@@ -23,7 +25,11 @@ FLEET = {
     "translate-0": "sglang-1.0.1-overload-slots",
     "support-0": "sglang-1.0.1-healthy-shared-prefix",
     "edge-0": "llamacpp-b9222-healthy-shared-prefix",
+    "assistant-0": STORIES["reuse"].recording,  # with KV events
+    "drafts-0": DATA / "faults" / "drafts-rejected.jsonl.gz",
+    "prefill-0": DATA / "faults" / "prefill-behind-full-decode.jsonl.gz",
 }
+OBJECTIVES = {"summarise-0": {"slo_ttft": 2, "slo_itl": 0.2}}
 # Its recording names no model, and keeps it so.
 MODELS = {name: "" if name == "edge-0" else name.split("-")[0] for name in FLEET}
 # No recording has a cache tier, so these get made-up pages.
@@ -50,7 +56,9 @@ def prometheus(place):
     """Prometheus 3 with the labels of Kubernetes, and Prometheus 2 without them."""
     labels, major = ({}, 3) if place == "kubernetes" else ({"namespace": "", "pod": ""}, 2)
     pods = [
-        pod(recording, **{"model": MODELS[name], "pod": name, "instance": f"{name}:9488"} | labels)
+        pod(
+            recording, OBJECTIVES.get(name), **{"model": MODELS[name], "pod": name, "instance": f"{name}:9488"} | labels
+        )
         for name, recording in FLEET.items()
     ]
     with replayed(pods, rule_files=[RULES / "recording-rules.yaml"], major=major) as server:
@@ -132,7 +140,8 @@ def test_the_fleet_says_which_model_is_in_trouble_and_why(fleet):
     }
     assert {name: (models[name]["State"], models[name]["Bottleneck"]) for name in expected} == expected
     assert models["summarise"]["Needed"] > models["summarise"]["Replicas"] == 1
-    assert (fleet.number("Models overloaded"), fleet.number("Replicas stalled")) == (3, 1)
+    assert fleet.number("Models overloaded") == sum(row["State"] == "overloaded" for row in models.values())
+    assert fleet.number("Replicas stalled") == 1
 
 
 def test_a_healthy_replica_does_not_give_a_stalled_model_a_delay_of_zero(fleet):
@@ -173,6 +182,23 @@ def test_the_tiers_add_up_to_the_hit_rate(prometheus):
     (row,) = viewer.rows("Cache of each model")
     assert sum(line[NOW] for line in tiers.values()) == pytest.approx(whole) == pytest.approx(row["Hit rate"])
     assert whole > 0.3
+
+
+def test_a_busy_healthy_cache_scores_well_and_one_that_is_too_small_shows_what_more_would_give(prometheus):
+    models = by("model", Viewer(prometheus, "cache", NOW).rows("Cache of each model"))
+    healthy, too_small = models["support"], models["assistant"]
+    assert healthy["Efficiency"] > 0.9
+    assert healthy["Lost to eviction"] < 0.05
+    assert healthy["With no limit"] == "no data"
+    assert too_small["Hit rate"] + 0.1 < too_small["With 2x pool"] <= too_small["With no limit"]
+    assert too_small["Efficiency"] < 0.7
+
+
+def test_an_overloaded_model_misses_its_ttft_objective(fleet):
+    objectives = by("slo", fleet.rows("SLOs"))
+    ttft = objectives["ttft"]
+    assert (ttft["model"], ttft["Objective"], ttft["State"]) == ("summarise", 2, "missed")
+    assert ttft["Met by at least"] <= ttft["At most"] < 0.9
 
 
 def test_cache_tiers_show_the_fullest_and_add_up_their_sizes(tmp_path):

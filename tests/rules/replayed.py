@@ -14,7 +14,8 @@ from functools import cache
 import msgspec
 import promql_parser
 
-from kvgauge.outputs.exposition import METRICS, PROMETHEUS_UP, metrics_page
+from kvgauge.outputs.catalog import PROMETHEUS_UP
+from kvgauge.outputs.exposition import METRICS, metrics_page
 from kvgauge.pipeline import Monitor
 from kvgauge.settings import Settings
 from kvgauge.sources.recording import read_recording
