@@ -101,7 +101,7 @@ def _on_larger_caches(rank: Rank, flags: Flags) -> str:
     """That memory will not help is said only on evidence."""
     cache = rank.cache
     if not cache.has_evicted:
-        return "More KV memory would not have helped so far: no prefix has been evicted."
+        return "No prefix has been evicted yet; once some are, a larger KV pool may be the cure."
     if more_cache_cannot_help(rank):
         return "A larger prefix cache will not help: next to nothing that is evicted is asked for again."
     if cache.potential_quality == "exact" and cache.potential_hit_ratios and cache.hit_ratio is not None:

@@ -91,7 +91,7 @@ def _draining(rank: Rank) -> Finding:
 
 
 def _near_limit(rank: Rank, cache: Finding, flags: Flags) -> Finding:
-    opening = "Near the limit" if round(rank.saturation.ratio or 0, 2) < 1 else "Not saturated yet, but"
+    opening = "Near the limit" if round(rank.saturation.ratio or 0, 2) < 1 else "At the limit, with demand"
     advice, remedies = advise(rank, cache, flags)
     limit = CAUSES.get(rank.workload.limit)
     step = f"More traffic would be held back by {limit}. {advice}" if limit else advice

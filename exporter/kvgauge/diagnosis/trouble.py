@@ -57,16 +57,18 @@ class Trouble:
     last: float
     end: float | None = None
     longest_wait: float | None = None
-    _recent_harm: float = 0
+    _recent_load: float = 1
     _usage_sum: float = 0
     _usage_count: int = 0
     _polls_by_cause: Counter[str | None] = field(default_factory=Counter)
     _worst_by_cause: dict[str | None, Moment] = field(default_factory=dict)
 
     def see(self, t: float, moment: Moment, wait: float | None) -> None:
-        # The figures overshoot when clients first connect, so a moment is only as bad as the seconds before it.
-        self._recent_harm += (moment.harm - self._recent_harm) * min((t - self.last) / _SETTLING_SECONDS, 1)
-        moment = moment._replace(harm=min(moment.harm, self._recent_harm))
+        if moment.rank and self.kind == "saturated":
+            # Load overshoots when clients first connect, and the advice should fit the load that lasted.
+            load = moment.rank.saturation.ratio or 1
+            self._recent_load += (load - self._recent_load) * min((t - self.last) / _SETTLING_SECONDS, 1)
+            moment = moment._replace(harm=moment.harm * min(load, self._recent_load))
         self.last, self.end = t, None
         if wait and self.kind in INCIDENT_KINDS:
             self.longest_wait = max(self.longest_wait or 0, wait)
@@ -129,8 +131,7 @@ def _of_rank(rank: Rank) -> Iterator[tuple[Kind, float]]:
         yield "stalled", saturation.stalled_seconds * (_UNCONFIRMED if saturation.stall_kind == "unconfirmed" else 1)
     elif state in ("saturated", "draining"):
         lost = rank.workload.refused_per_second + rank.workload.abandoned_per_second
-        harm = (1 + (rank.reading.waiting or 0) + lost) * (saturation.ratio or 1)
-        yield "saturated", harm if state == "saturated" else 0
+        yield "saturated", 1 + (rank.reading.waiting or 0) + lost if state == "saturated" else 0
     elif state == "held":
         yield "held by decode worker", sum(rank.reading.blocked.values())
     elif state in ("healthy", "near_limit") and decode_is_slow(rank):
