@@ -58,6 +58,13 @@ def test_a_shared_prefix_is_not_computed_again(capacity):
     assert capacity(*plain, "--shared-prefix", "6k") > 2 * capacity(*plain)
 
 
+def test_ttft_is_that_of_the_long_prompts_of_a_mix(answer):
+    def first_token(context):
+        return answer(*LLAMA, "--gpu", "h100", "--context", context, "--rate", "1/h")["compute"]["first_token_seconds"]
+
+    assert first_token("2k:80%,32k:20%") > 3 * first_token("8k")
+
+
 def test_the_slot_limit_counts(answer):
     result = answer(*LLAMA, "--gpu", "h100", *CHAT, "--max-concurrency", 1)["compute"]
     assert result["limit"] == "slots"

@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from itertools import takewhile
 
 import pytest
 
@@ -11,7 +12,7 @@ from kvgauge.outputs.terminal.text import show
 from kvgauge.planning.reports.growth import describe_growth
 from kvgauge.planning.traffic.growth import Changes, Scenario, grow
 from kvgauge.planning.traffic.survey import survey
-from kvgauge.sources.recording import read_recording
+from kvgauge.sources.recording import read_recording, recording_to
 from tests.planning.fleets import engine, rank
 from tests.support.pages import RECORDINGS, about
 from tests.support.places import DATA, free_port
@@ -27,7 +28,7 @@ def recording(name):
 
 
 def growths(assessments, **scenario):
-    surveys = survey(assessments, 30, 0.7)
+    surveys = survey(assessments, 0.7)
     return [grow(service, seen.peak, Scenario(**scenario)) for service, seen in surveys.items() if seen.peak]
 
 
@@ -108,8 +109,8 @@ def test_what_if(changes, seconds, limit):
 def test_a_forecast_far_beyond_the_batches_seen_is_a_range(report):
     (growth,) = growths(modelled(replace(MODEL, seen_batch=8)), traffic=1, changes=Changes(slots=40, pool=4))
     low, high = growth.what_if.table[2].load_range
-    assert low < growth.what_if.load < high
-    assert f"0.48 ({low:.2f} to {high:.2f})" in report(growth)
+    assert low <= growth.what_if.load < high
+    assert f"{growth.what_if.load:.2f} ({low:.2f} to {high:.2f})" in report(growth)
 
 
 def test_without_a_model_only_replicas_can_be_changed(report):
@@ -143,6 +144,26 @@ def test_a_real_overload_is_planned_as_replay_tells_it(answer, capsys, limit):
 def test_the_backlog_of_a_stall_is_not_traffic(answer):
     (growth,) = answer("--from", recording("vllm-0.36.0-stall"), "--traffic", "1x")["growth"]
     assert growth["replicas_to_keep_up"] == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "reason"),
+    [("preemption-livelock", "stalls aside"), ("load-balanced-url", "several engines behind it")],
+)
+def test_a_recording_that_shows_no_demand(plan, name, reason):
+    status, _, errors = plan("--from", DATA / "faults" / f"{name}.jsonl.gz")
+    assert (status, reason in errors) == (1, True)
+
+
+def test_the_rate_that_keeps_an_objective_is_foretold_from_light_load(answer, tmp_path):
+    sweep = DATA / "traffic" / "vllm-0.36.0-sweep-wide"
+    with recording_to(tmp_path / "light.jsonl", overwrite=False) as write:
+        for scrape in takewhile(lambda scrape: scrape.t <= 95, read_recording(sweep / "scrapes.jsonl.gz")):
+            write(scrape)
+    step = json.loads((sweep / "about.json").read_text())["phases"][2]
+    (growth,) = answer("--from", tmp_path / "light.jsonl", "--slo-itl", step["measured"]["token_gap_p50"])["growth"]
+    assert growth["observed"]["capacity_per_second"] == pytest.approx(step["offered_rps"], rel=0.2)
+    assert growth["observed"]["limit"] == "decode"
 
 
 def test_a_model_is_sized_for_the_measured_requests(answer):

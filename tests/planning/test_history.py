@@ -18,7 +18,7 @@ BUSY, QUIET = rank(1.0), rank(0.2)
 
 
 def histories(assessments):
-    return [history(*pair) for pair in survey(assessments, 120, 0.7).items()]
+    return [history(*pair) for pair in survey(assessments, 0.7).items()]
 
 
 def office_hours(t):
@@ -37,7 +37,7 @@ def test_peak_hours_and_spare_replicas(capsys):
         show(part)
     output = " ".join(capsys.readouterr().out.split())
     assert "in prod needed 5 replicas at its peak" in output
-    assert "64 (44%) were spare and 32 were missing. Load is level from day to day." in output
+    assert "64 (44%) were spare and 32 were missing. From day to day, its load is level" in output
     assert "10:00 3 5 5 #####" in output
 
 
@@ -58,7 +58,8 @@ def test_weekends_are_not_a_trend(weekly):
         return [rank((0.1 if t // DAY % 7 > 4 else 0.5) * (1 + weekly) ** (t / DAY / 7))]
 
     (result,) = histories(sampled(loads_at, 14))
-    assert (result.trend.period, result.trend.change) == ("week", pytest.approx(weekly, abs=0.001))
+    assert result.trend.period == "week"
+    assert [result.trend.load_change, result.trend.requests_change] == pytest.approx([weekly] * 2, abs=0.001)
 
 
 def test_pods_that_come_and_go_and_namespaces_that_share_a_model():
@@ -66,12 +67,17 @@ def test_pods_that_come_and_go_and_namespaces_that_share_a_model():
     idle = fleet(lambda t: [rank(0)] * 3, 2 * HOUR, every=15, namespace="test")
     prod, test = histories(heapq.merge(scaled, idle, key=attrgetter("t")))
     assert [round(hour.running) for hour in prod.by_hour] == [4, 2]
-    assert (prod.peak_replicas, prod.spare_replica_hours, prod.trend) == (4, 0, None)
+    assert (prod.peak_replicas, round(prod.spare_replica_hours, 1), prod.trend) == (4, 0, None)
     assert (test.peak_time, test.spare_replica_hours) == (None, pytest.approx(2 * 2, rel=0.01))
 
 
+def test_a_pod_that_misses_a_scrape_still_counts():
+    (result,) = histories(fleet(lambda t: [QUIET] * (2 if t % 180 == 120 else 3), HOUR))
+    assert result.by_hour[0].running == 3
+
+
 def test_a_pod_with_a_stalls_backlog_counts_like_the_others():
-    ((service, seen),) = survey(fleet(lambda t: [rank(0.5), rank(9, "stall"), rank(0.5)], HOUR), 120, 0.7).items()
+    ((service, seen),) = survey(fleet(lambda t: [rank(0.5), rank(9, "stall"), rank(0.5)], HOUR), 0.7).items()
     growth = grow(service, seen.peak, Scenario(traffic=1))
     assert (growth.replicas_now, growth.load, growth.replicas) == (3, 0.5, 3)
     assert history(service, seen).peak_replicas == 3
@@ -83,6 +89,6 @@ def test_what_is_kept_does_not_grow_with_the_samples():
         return sum(type(one) in (Rank, Assessment) for one in gc.get_objects())
 
     before = alive()
-    kept = survey(fleet(lambda t: [rank(t % 7 / 10) for _ in range(4)], DAY), 120, 0.7)
+    kept = survey(fleet(lambda t: [rank(t % 7 / 10) for _ in range(4)], DAY), 0.7)
     assert alive() - before < 50
     assert [len(seen.hours) for seen in kept.values()] == [24]

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from kvgauge.model.engine import EngineModel, Limit, Objective, Objectives, Shape
+from kvgauge.model.engine import TTFT_QUANTILE, EngineModel, Limit, Objective, Objectives, Shape
 from kvgauge.model.replicas import TARGET_LOAD, replicas_needed
 from kvgauge.planning import roofline
 from kvgauge.planning.gpus import DataSheet
@@ -43,10 +43,11 @@ class Compute:
 def engine_model(cache: Cache, serving: Serving, requests: Requests, pool_share: float | None) -> EngineModel:
     prompt = requests.mean(float) - requests.output_tokens
     shape = Shape(prompt, prompt - requests.shared_prefix, requests.output_tokens, pool_share)
+    spread = (requests.quantile(TTFT_QUANTILE) - requests.output_tokens - requests.shared_prefix) / shape.computed
 
     def with_cost_at(batch: float) -> EngineModel:
         cost = roofline.cost(cache, serving.sheet, serving.weights, requests, batch)
-        return EngineModel(cost, shape, serving.slots, serving.objectives)
+        return EngineModel(cost, shape, serving.slots, serving.objectives, prompt_spread=spread)
 
     # A mixture of experts reads fewer weights for the smaller batch that an ITL objective allows.
     batch, itl = with_cost_at(1).batch, serving.objectives.itl or math.inf

@@ -26,9 +26,6 @@ from kvgauge.planning.traffic.history import History, history
 from kvgauge.planning.traffic.measured import with_measured_load
 from kvgauge.planning.traffic.survey import HOUR, survey
 
-# A peak must last this long to count. Prometheus's samples are further apart than a recording's.
-_STRETCH_SECONDS, _PROMETHEUS_STRETCH_SECONDS = 30, 120
-
 
 def configure(parser: argparse.ArgumentParser) -> None:
     flags.add_flags(parser)
@@ -61,8 +58,7 @@ def run(options: argparse.Namespace) -> None:
 
 def _plan_traffic(options: argparse.Namespace, chosen: settings.Settings) -> tuple[list[History], list[Growth]]:
     from_prometheus, target = not options.source, flags.target_load(options)
-    stretch = _PROMETHEUS_STRETCH_SECONDS if from_prometheus else _STRETCH_SECONDS
-    surveys = survey(_assessments(options, chosen), stretch, target)
+    surveys = survey(_assessments(options, chosen), target)
     changes = Changes(options.with_slots, options.with_pool, options.with_hit_rate, options.with_replicas)
     scenario = Scenario(options.traffic or (1 if from_prometheus else 2), options.replicas, target, changes)
     histories = [
@@ -72,7 +68,7 @@ def _plan_traffic(options: argparse.Namespace, chosen: settings.Settings) -> tup
     ]
     growths = [grow(service, seen.peak, scenario) for service, seen in surveys.items() if seen.peak]
     if not histories and not growths:
-        raise UserError("the engine showed too little traffic to plan from: watch it for longer, or while it is busy")
+        raise UserError("there is too little traffic to plan from, stalls aside: watch the engine while it is busy")
     return histories, growths
 
 

@@ -1,8 +1,9 @@
 """The memory that a number of requests need, step by step from the plain formula."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import accumulate
 
 from kvgauge.planning.memory.pool import Group, Pool
 
@@ -20,6 +21,10 @@ class Requests:
 
     def mean(self, measure: Callable[[int], float]) -> float:
         return sum(share * measure(context) for context, share in self.contexts.items())
+
+    def quantile(self, share: float) -> int:
+        lengths = sorted(self.contexts)
+        return lengths[bisect_left(list(accumulate(map(self.contexts.__getitem__, lengths))), share)]
 
 
 @dataclass(frozen=True)

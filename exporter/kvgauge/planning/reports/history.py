@@ -37,10 +37,12 @@ def _answers(history: History) -> Iterator[str]:
         f"{history.target_load:.2g}, {number(history.spare_replica_hours)}{share} were spare and "
         f"{number(history.missing_replica_hours)} were missing."
     )
-    if history.trend is None:
-        yield "A trend needs two days of load."
-    elif abs(history.trend.change) < 0.005:
-        yield f"Load is level from {history.trend.period} to {history.trend.period}."
+    if trend := history.trend:
+        load, requests = _change(trend.load_change), _change(trend.requests_change)
+        yield f"From {trend.period} to {trend.period}, its load {load} and its request rate {requests}."
     else:
-        direction = "grows" if history.trend.change > 0 else "falls"
-        yield f"Load {direction} by {percent(abs(history.trend.change))} a {history.trend.period}."
+        yield "A trend needs two days of load."
+
+
+def _change(share: float) -> str:
+    return "is level" if abs(share) < 0.005 else f"{'grows' if share > 0 else 'falls'} by {percent(abs(share))}"

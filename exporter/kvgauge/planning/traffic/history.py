@@ -22,7 +22,8 @@ class HourOfDay:
 @dataclass(frozen=True)
 class Trend:
     period: str
-    change: float  # of the load in each period: 0.1 is 10% more
+    load_change: float  # in each period: 0.1 is 10% more
+    requests_change: float
 
 
 @dataclass(frozen=True)
@@ -87,10 +88,13 @@ def _by_hour_of_day(hours: Mapping[int, Hour]) -> list[HourOfDay]:
 
 def _trend(hours: Mapping[int, Hour]) -> Trend | None:
     """Each hour against the same hour a week or a day before, so that nights and weekends are not taken for a trend."""
-    work = {at: hour.work / hour.samples for at, hour in hours.items()}
     for period, length in _PERIODS.items():
-        pairs = [(work[at - length], later) for at, later in work.items() if at - length in work]
-        earlier = sum(first for first, _ in pairs)
-        if len(pairs) >= _PERIODS["day"] and earlier:
-            return Trend(period, sum(later for _, later in pairs) / earlier - 1)
+        paired = [at for at in hours if at - length in hours]
+        before, after = _totals([hours[at - length] for at in paired]), _totals([hours[at] for at in paired])
+        if len(paired) >= _PERIODS["day"] and all(before):
+            return Trend(period, *(later / earlier - 1 for earlier, later in zip(before, after, strict=True)))
     return None
+
+
+def _totals(hours: list[Hour]) -> tuple[float, float]:
+    return sum(hour.work / hour.samples for hour in hours), sum(hour.arrivals / hour.samples for hour in hours)

@@ -8,6 +8,8 @@ from kvgauge.errors import UserError
 from kvgauge.rank import Rank
 from kvgauge.signals.pod import mean, scheduling_ranks
 
+LONGEST_GAP = 150  # seconds; Prometheus scrapes at least every two minutes
+
 
 class Service(NamedTuple):
     """Replicas that are scaled together."""
@@ -32,6 +34,11 @@ class Sample(NamedTuple):
         return sum(self.loads) / len(self.loads) * self.replicas
 
     @property
+    def arrivals(self) -> float:
+        """Requests a second, over all replicas."""
+        return sum(rank.workload.arrivals_per_second or 0 for rank in self.ranks) / len(self.loads) * self.replicas
+
+    @property
     def assumed_slots(self) -> float | None:
         """The limit on running requests, where the load rests on assuming it."""
         return next((rank.workload.slots for rank in self.ranks if rank.workload.rests_on_assumed_slots), None)
@@ -41,19 +48,23 @@ _Round = dict[str, tuple[Assessment, list[Rank]]]  # by target
 
 
 def samples(assessments: Iterable[Assessment]) -> Iterator[tuple[Service, Sample]]:
-    """Servers are scraped in turn, so a round ends when one of them comes again."""
+    """Servers are scraped in turn, so a round ends when one of them comes again. One may miss a round."""
     rounds: dict[Service, _Round] = {}
+    previous: dict[Service, _Round] = {}
     any_up, problem = False, "it was not watched for long enough"
     for assessment in assessments:
         any_up, problem = any_up or assessment.up, assessment.problem or problem
+        if assessment.outage == "balanced" and not assessment.labels:  # the one address that there is
+            raise UserError(f"{problem}: plan from one of them, or from Prometheus")
         for service, ranks in _ranks_by_service(assessment).items():
             if assessment.target in rounds.get(service, ()):
-                yield service, _sample(rounds.pop(service))
+                yield service, _sample(previous.get(service, {}) | rounds[service])
+                previous[service] = rounds.pop(service)
             rounds.setdefault(service, {})[assessment.target] = assessment, ranks
     if not any_up:
         raise UserError(f"there is no engine's /metrics to plan from: {problem}")
     for service, last in rounds.items():
-        yield service, _sample(last)
+        yield service, _sample(previous.get(service, {}) | last)
 
 
 def _ranks_by_service(assessment: Assessment) -> dict[Service, list[Rank]]:
@@ -66,12 +77,13 @@ def _ranks_by_service(assessment: Assessment) -> dict[Service, list[Rank]]:
 
 
 def _sample(servers: _Round) -> Sample:
+    last = max((assessment for assessment, _ in servers.values()), key=lambda assessment: assessment.t)
     pods: dict[frozenset[tuple[str, str]], list[Rank]] = {}  # engines with the same labels are one replica
     for assessment, ranks in servers.values():
-        pods.setdefault(frozenset(assessment.labels.items()), []).extend(ranks)
+        if last.t - assessment.t <= LONGEST_GAP:
+            pods.setdefault(frozenset(assessment.labels.items()), []).extend(ranks)
     measured = [ranks for ranks in pods.values() if all(map(_shows_demand, ranks))]
     loads = [mean(ranks, lambda rank: rank.saturation.ratio) or 0 for ranks in measured]
-    last = max((assessment for assessment, _ in servers.values()), key=lambda assessment: assessment.t)
     return Sample(last.t, last.time, len(pods), loads, [rank for ranks in measured for rank in ranks])
 
 

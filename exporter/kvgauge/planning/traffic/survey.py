@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from kvgauge.assessment import Assessment
 from kvgauge.model.replicas import replicas_needed
-from kvgauge.planning.traffic.samples import Sample, Service, samples
+from kvgauge.planning.traffic.samples import LONGEST_GAP, Sample, Service, samples
 from kvgauge.rank import Cause
 
 HOUR = 3600
-_LONGEST_GAP = 150  # seconds; Prometheus scrapes at least every two minutes
-_MOST_SAMPLES = 3000  # in a stretch; more than the fastest polling gives
+_STRETCH_SECONDS = 30  # a shorter spike is over before a new replica could help
+_MOST_SAMPLES = 1000  # in a stretch; more than the fastest polling gives
 
 
 class Peak(NamedTuple):
@@ -28,6 +28,7 @@ class Hour:
 
     samples: int = 0
     work: float = 0
+    arrivals: float = 0
     running: int = 0
     needed: int = 0
     spare: int = 0
@@ -38,7 +39,6 @@ class Hour:
 class Survey:
     """Of one model. It keeps one stretch of samples, and a few numbers for each hour."""
 
-    stretch_seconds: float
     target_load: float
     peak: Peak | None = None
     hours: dict[int, Hour] = field(default_factory=dict)  # by Unix time over HOUR
@@ -50,20 +50,20 @@ class Survey:
     def add(self, sample: Sample) -> None:
         stretch = self._stretch
         # Recordings that are joined end to end start their clocks again.
-        if not sample.loads or (stretch and not 0 <= sample.t - stretch[-1].t <= _LONGEST_GAP):
+        if not sample.loads or (stretch and not 0 <= sample.t - stretch[-1].t <= LONGEST_GAP):
             stretch.clear()
         if not sample.loads:
             return
         stretch.append(sample)
-        while len(stretch) > 1 and sample.t - stretch[1].t >= self.stretch_seconds:
+        while len(stretch) > 1 and sample.t - stretch[1].t >= _STRETCH_SECONDS:
             stretch.popleft()
         typical = sorted(stretch, key=lambda one: one.work)[(len(stretch) - 1) // 2]
         # A stretch of the full length beats any shorter one.
-        score = min(sample.t - stretch[0].t, self.stretch_seconds), typical.work
-        if typical.work > 0 and score > self._peak_score:
+        score = min(sample.t - stretch[0].t, _STRETCH_SECONDS), typical.work
+        if score > self._peak_score and typical.work and typical.arrivals:
             self._peak_score, self.peak = score, Peak(stretch[0], sample, typical, self._usual_cause())
         if sample.time is not None:
-            self._add_to_hour(sample.time, sample, typical, is_whole=score[0] == self.stretch_seconds)
+            self._add_to_hour(sample.time, sample, typical, is_whole=score[0] == _STRETCH_SECONDS)
 
     def _usual_cause(self) -> Cause | None:
         causes = Counter(rank.saturation.cause for sample in self._stretch for rank in sample.ranks)
@@ -75,6 +75,7 @@ class Survey:
         hour = self.hours.setdefault(int(time // HOUR), Hour())
         hour.samples += 1
         hour.work += sample.work
+        hour.arrivals += sample.arrivals
         hour.running += sample.replicas
         hour.needed += needed
         hour.spare += max(sample.replicas - needed, 0)
@@ -82,10 +83,10 @@ class Survey:
             hour.most_needed = max(hour.most_needed, needed)
 
 
-def survey(assessments: Iterable[Assessment], stretch_seconds: float, target_load: float) -> dict[Service, Survey]:
+def survey(assessments: Iterable[Assessment], target_load: float) -> dict[Service, Survey]:
     surveys: dict[Service, Survey] = {}
     for service, sample in samples(assessments):
         if service not in surveys:
-            surveys[service] = Survey(stretch_seconds, target_load)
+            surveys[service] = Survey(target_load)
         surveys[service].add(sample)
     return dict(sorted(surveys.items()))
