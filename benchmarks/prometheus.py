@@ -77,11 +77,11 @@ def follow(options):
     with ExitStack() as stack:
         data = stack.enter_context(tempfile.TemporaryDirectory())
         # Samples are stored ahead of time, and Prometheus shows each when its time has come.
-        ahead = options.seconds + 120 + options.pods // 4
+        ahead = options.seconds + 120 + options.pods * 3 // 5  # storing and starting take a while on a busy machine
         backfill(data, samples(options.pods, int(time.time()) - 300, range(0, 300 + ahead, INTERVAL)))
         prometheus = stack.enter_context(running(data=data, major=options.prometheus))
         fleet = stack.enter_context(sidecar("--prometheus-url", prometheus.url))
-        eventually(lambda: "kvgauge_prometheus_up 1" in fleet.get("/metrics").text or time.sleep(2), 600)
+        eventually(lambda: "\nkvgauge_prometheus_up 1" in fleet.get("/metrics").text or time.sleep(2), 600)
         warm_up, began = cpu(psutil.Process(fleet.process.pid)), time.monotonic()
         engine = stack.enter_context(StandIn({"/metrics": lambda _: page_at(int(time.monotonic() - began))}))
         one = stack.enter_context(sidecar("--engine-url", engine.url))
@@ -92,7 +92,7 @@ def follow(options):
         for second in range(0, options.seconds, 5):  # as often as the shipped PodMonitors scrape them
             one.get("/metrics")
             if second % INTERVAL == 0:
-                assert fleet.get("/metrics").text.count("\nkvgauge_pod_saturation_ratio{") == options.pods, fleet.log
+                assert fleet.get("/metrics").text.count("\nkvgauge_headroom_ratio{") == options.pods
             time.sleep(max(began_measuring + second + 5 - time.monotonic(), 0))
         seconds = time.monotonic() - began_measuring
         cores = [(cpu(process) - earlier) / seconds for process, earlier in zip(processes, before, strict=True)]

@@ -40,7 +40,7 @@ class _Family(NamedTuple):
 
 _UNSEEN = _Family("", (0, 0), {}, [])
 _labels_of = itemgetter(0)
-_as_sample = partial(tuple.__new__, Sample)
+as_sample = partial(tuple.__new__, Sample)  # from a pair, in half the time of Sample(labels, value)
 
 
 class Parser:
@@ -99,7 +99,7 @@ def _with_new_values(last: _Family, text: str) -> _Family | None:
         return None
     try:
         pairs = zip(map(_labels_of, last.samples), map(float, words[1::2]), strict=True)
-        return _Family(text, last.size, last.series, list(map(_as_sample, pairs)))
+        return _Family(text, last.size, last.series, list(map(as_sample, pairs)))
     except ValueError:
         return None
 

@@ -6,11 +6,12 @@ from collections.abc import Iterator, Sequence
 from rich.console import Group, RenderableType
 from rich.table import Table
 
-from kvgauge.diagnosis.incidents import MOST_INCIDENTS, Incident, Story
+from kvgauge.diagnosis.incidents import Incident, Story
 from kvgauge.diagnosis.words import UNKNOWN, clock, clock_time, count, duration, percent
 from kvgauge.outputs.terminal.text import COLOURS, labelled, text
 
 _TOLD_IN_FULL = 5
+_LISTED_PER_MODEL = 30
 
 
 def incident_report(story: Story) -> RenderableType:
@@ -18,21 +19,22 @@ def incident_report(story: Story) -> RenderableType:
     if story.began is not None:
         title += f" from {clock_time(story.began, date=True)}"
     parts: list[RenderableType] = [text(title, "dim"), ""]
-    incidents, warnings = _longest(story.incidents, MOST_INCIDENTS), _longest(story.warnings, MOST_INCIDENTS)
-    if not incidents:
+    if not story.incidents:
         parts += [_no_incident(story), ""]
-    for heading, listed in (("Incident", incidents), ("Warning", warnings)):
+    for heading, listed in (("Incident", story.incidents), ("Warning", story.warnings)):
         for table in _tables(heading, listed):
             parts += [table, ""]
-    if only_in_json := len(story.incidents) + len(story.warnings) - len(incidents) - len(warnings):
-        parts += [text(f"--format json has {count(only_in_json, 'shorter incident')} more."), ""]
     if story.unlisted:
         parts += [text(f"Not listed: {count(story.unlisted, 'shorter incident')}."), ""]
     notes = labelled()
-    for incident in [*_longest(incidents, _TOLD_IN_FULL), *_longest(warnings, _TOLD_IN_FULL)]:
+    for incident in [*_told_in_full(story.incidents), *_told_in_full(story.warnings)]:
         finding = incident.finding
-        verdict = f"{incident.server}: {finding.verdict}" if incident.labels else finding.verdict
-        notes.add_row(f"From {_start(incident)}", text(verdict, f"bold {COLOURS[finding.severity]}"))
+        style = f"bold {COLOURS[finding.severity]}"
+        if incident.labels:
+            parts += [text(f"{incident.server}, from {_start(incident)}", "dim"), text(finding.verdict, style)]
+            parts += [text(finding.next_step), ""] if finding.next_step else [""]
+            continue
+        notes.add_row(f"From {_start(incident)}", text(finding.verdict, style))
         notes.add_row("", text(finding.next_step or ""))
     if story.cache:
         notes.add_row("Cache, mostly", text(story.cache.verdict))
@@ -55,12 +57,21 @@ def _tables(heading: str, incidents: Sequence[Incident]) -> Iterator[RenderableT
         yield from [_table(heading, incidents)] if incidents else []
         return
     models: dict[str, list[Incident]] = {}
-    for incident in sorted(incidents, key=lambda incident: incident.server):
+    for incident in incidents:
         models.setdefault(incident.model or "unknown model", []).append(incident)
     for model, own in sorted(models.items()):
         servers = count(len({incident.target for incident in own}), "server")
         title = text(f"{model}: {count(len(own), heading.lower())} on {servers}", "bold")
-        yield Group(title, _table(heading, own, fleet=True))
+        listed = sorted(_longest(own, _LISTED_PER_MODEL), key=lambda incident: incident.server)
+        rest = [text(f"and {len(own) - len(listed):,} shorter, which --format json lists", "dim")]
+        yield Group(title, _table(heading, listed, fleet=True), *(rest if len(listed) < len(own) else ()))
+
+
+def _told_in_full(incidents: Sequence[Incident]) -> list[Incident]:
+    """In a fleet, many pods have the same trouble, and the longest case stands for them."""
+    by_length = sorted(incidents, key=lambda one: one.seconds)
+    kinds = {(one.model, one.kind, one.cause) if one.labels else id(one): one for one in by_length}
+    return _longest(list(kinds.values()), _TOLD_IN_FULL)
 
 
 def _table(heading: str, incidents: Sequence[Incident], *, fleet: bool = False) -> Table:

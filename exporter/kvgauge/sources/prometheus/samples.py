@@ -7,7 +7,7 @@ import msgspec
 
 from kvgauge.engines import families
 from kvgauge.page.page import SampledPage
-from kvgauge.page.parser import Labels, Sample
+from kvgauge.page.parser import Labels, as_sample
 from kvgauge.page.servers import Origin, Pairs, own_labels, pairs
 from kvgauge.sources.prometheus import promql
 from kvgauge.sources.prometheus.api import Api, PrometheusError, Query, TooLargeError
@@ -56,7 +56,8 @@ class Columns:
     def page(self, time: float) -> SampledPage:
         page = {}
         for name, family in self._families.items():
-            if samples := [Sample(labels, float(values[time])) for labels, values in family.values() if time in values]:
+            series = family.values()
+            if samples := [as_sample((labels, float(values[time]))) for labels, values in series if time in values]:
                 page[name] = samples
         return SampledPage(page)
 
