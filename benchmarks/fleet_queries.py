@@ -38,7 +38,8 @@ def serve_pods(models):
     def render(samples):
         return re.sub(r'\bmodel="[^"]*"', 'model="MODEL"', "".join(f"{name} {value}\n" for name, value in samples))
 
-    loops = [[render(samples).encode() for samples in replay(recording).values()] for recording in recordings()]
+    runs = [replay(recording, slo_ttft=2.5, slo_itl=0.5) for recording in recordings()]
+    loops = [[render(samples).encode() for samples in pages.values()] for pages in runs]
 
     async def page(request):
         number = int(request.match_info["number"])

@@ -180,7 +180,7 @@ def _column_settings(column: Column) -> list[model.DynamicConfigValue]:
             "mappings": scale.mappings() if scale.words else None,
             "thresholds": scale.thresholds().build() if scale.colours else None,
             "links": [column.link] if column.link else None,
-            "displayName": None if column.expr else column.name.capitalize(),
+            "displayName": None if column.expr else column.name.capitalize().replace("Slo", "SLO"),
             "custom.width": column.width,
             "custom.cellOptions": None if scale is TEXT else cell,
         }

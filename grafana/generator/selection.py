@@ -77,6 +77,14 @@ def of_pods(rule: str) -> str:
     return f"pod:kvgauge_{rule}{{{PODS}}}"
 
 
+def of_replica(name: str, *matchers: str) -> str:
+    return f"kvgauge_{name}{{{', '.join([REPLICA, *matchers])}}}"
+
+
+def rate_of_replica(name: str) -> str:
+    return f"rate({of_replica(name)}[$__rate_interval])"
+
+
 def with_replica_name(expr: str) -> str:
     """Adds the label `replica`: the host or the pod where there is one, else the instance."""
     for label in ("instance", "pod", "host"):
