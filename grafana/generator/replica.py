@@ -77,7 +77,8 @@ def _present() -> list:
             "Prefix hit rate",
             "Share of recent prompt tokens served from a cache. With no traffic there is no data.",
             SHARE,
-            f"sum({rate_of_replica('prefix_hit_tokens_total')}) / (sum({rate_of_replica('prefix_query_tokens_total')}) > 0)",
+            f"sum({rate_of_replica('prefix_hit_tokens_total')})"
+            f" / (sum({rate_of_replica('prefix_query_tokens_total')}) > 0)",
         ),
     ]
 
