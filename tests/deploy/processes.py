@@ -8,7 +8,7 @@ from pathlib import Path
 @contextmanager
 def running(command, *arguments, logs):
     with (logs / f"{Path(command).name}.log").open("w") as log:
-        process = subprocess.Popen([command, *arguments], stdout=log, stderr=log)
+        process = subprocess.Popen([command, *arguments], stdout=log, stderr=log, cwd=logs)
     try:
         yield
     finally:

@@ -6,6 +6,7 @@ import sys
 import httpx
 import pytest
 
+from tests.deploy.processes import running
 from tests.support.places import ROOT, free_port, program
 from tests.support.processes import eventually
 
@@ -33,9 +34,9 @@ def test_the_demo_runs_and_serves_its_page(venv, source, tmp_path):
     pip("uninstall", "--yes", "kvgauge")
     pip("install", "--no-compile", package)
 
-    address = f"127.0.0.1:{free_port()}"
-    command = [venv / "bin" / "kvgauge", "demo", "--speed", "25", "--listen", address]
-    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as demo:
+    kvgauge, address = venv / "bin" / "kvgauge", f"127.0.0.1:{free_port()}"
+    # It loops, so that a slow test cannot miss the overload on the page.
+    with running(kvgauge, "demo", "--loop", "--speed=25", f"--listen={address}", logs=tmp_path):
         eventually(lambda: "Saturated by prefill" in httpx.get(f"http://{address}/", trust_env=False).text)
-        assert "More KV memory will not help" in demo.communicate()[0]
-    assert demo.returncode == 0
+    for story, said in {(): "Saturated by prefill", ("reuse",): "evicted"}.items():
+        assert said in subprocess.check_output([kvgauge, "demo", *story, "--speed=100"], cwd=tmp_path, text=True)

@@ -23,14 +23,17 @@ class Span:
 class Text(str):
     """Every scalar stays text, so nothing depends on whether `on` or `0755` is a string. Null is the empty text."""
 
+    __slots__ = ("span",)
     span: Span
 
 
 class List(list[Any]):
+    __slots__ = ("span",)
     span: Span
 
 
 class Map(dict[str, Any]):
+    __slots__ = ("span",)
     span: Span
 
 
