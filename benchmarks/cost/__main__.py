@@ -15,6 +15,7 @@ from statistics import median, quantiles
 
 from benchmarks.cost.commands import timings
 from benchmarks.cost.subjects import Subject, running
+from tests.support.places import KVGAUGE
 
 
 def row(title: str, cells: Iterable[object]) -> None:
@@ -60,17 +61,18 @@ def while_hanging(subject: Subject) -> str:
     return milliseconds(latencies)
 
 
-def side_by_side(aibrix: str | None, seconds: int) -> None:
-    names = ["kvgauge", *(["AIBrix"] if aibrix else []), "floor"]
+def side_by_side(kvgauge: str, aibrix: str | None, seconds: int) -> None:
+    programs = {"kvgauge": kvgauge, **({"AIBrix": aibrix} if aibrix else {}), "floor": kvgauge}
+    names = list(programs)
     heading("measure", *names)
 
     def start_seconds(name: str) -> float:
-        with running(name, aibrix) as subject:
+        with running(name, programs[name]) as subject:
             return subject.start_seconds
 
     row("start to first answer, ms", [f"{median(start_seconds(name) for _ in range(5)) * 1e3:.0f}" for name in names])
     with ExitStack() as stack:
-        subjects = [stack.enter_context(running(name, aibrix)) for name in names]
+        subjects = [stack.enter_context(running(name, programs[name])) for name in names]
 
         def each(title: str, cell: Callable[[Subject], object]) -> None:
             row(title, map(cell, subjects))
@@ -95,11 +97,11 @@ def side_by_side(aibrix: str | None, seconds: int) -> None:
             row("latency while the engine hangs, ms", pool.map(while_hanging, subjects))
 
 
-def page_sizes(seconds: int) -> None:
+def page_sizes(kvgauge: str, seconds: int) -> None:
     paths = "/metrics", "/metrics/pod", "/metrics/engine", "/"
     heading("page", "KB", "CPU per page and scrape, ms", "MiB", *(f"`{path}`, ms" for path in paths))
     for title, ranks, models in ("1 rank", 1, 1), ("15 ranks", 15, 1), ("64 ranks", 64, 1), ("50 models", 1, 50):
-        with running("kvgauge", None, ranks, models) as subject:
+        with running("kvgauge", kvgauge, ranks, models) as subject:
             paced([subject], 3, 1)
             ((cpu, pages, _),) = paced([subject], seconds, 1)
             cells = [f"{subject.engine()['bytes'] / 1e3:,.0f}", f"{cpu / pages * 1e3:.1f}", f"{subject.mebibytes:.0f}"]
@@ -113,14 +115,15 @@ def page_sizes(seconds: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.cost", description=__doc__)
     parser.add_argument("--aibrix", metavar="PATH", help="aibrix_runtime, from `pip install aibrix==0.8.0`")
+    parser.add_argument("--kvgauge", metavar="PATH", default=KVGAUGE, help="the program, as installed with no extras")
     parser.add_argument("--seconds", type=int, default=60, help="for each measure of CPU")
     parser.add_argument("--replay-seconds", type=int, default=86_400, help="length of the long recording")
     parser.add_argument("--only", choices=("peers", "pages", "commands"))
     options = parser.parse_args()
     if options.only in (None, "peers"):
-        side_by_side(options.aibrix, options.seconds)
+        side_by_side(options.kvgauge, options.aibrix, options.seconds)
     if options.only in (None, "pages"):
-        page_sizes(options.seconds // 2)
+        page_sizes(options.kvgauge, options.seconds // 2)
     if options.only in (None, "commands"):
         heading("command", "seconds", "peak MiB")
         for title, seconds, mebibytes in timings(options.replay_seconds):

@@ -59,7 +59,7 @@ class Subject:
 
 
 @contextmanager
-def running(name: str, aibrix: str | None = None, ranks: int = 1, models: int = 1) -> Iterator[Subject]:
+def running(name: str, program: str = KVGAUGE, ranks: int = 1, models: int = 1) -> Iterator[Subject]:
     """The subject has the last core to itself; its engine shares the first with the load."""
     port, engine_port, cores = free_port(), free_port(), sorted(os.sched_getaffinity(0))
     url = f"http://127.0.0.1:{engine_port}"
@@ -80,16 +80,16 @@ def running(name: str, aibrix: str | None = None, ranks: int = 1, models: int = 
         if name == "AIBrix":
             process = start(
                 cores[-1],
-                *(aibrix, "--host", "127.0.0.1", "--port", port),
+                *(program, "--host", "127.0.0.1", "--port", port),
                 INFERENCE_ENGINE="vllm",
                 INFERENCE_ENGINE_ENDPOINT=url,
                 AIBRIX_MODEL_RUNTIME_MOCK="1",
                 PROMETHEUS_MULTIPROC_DIR=stack.enter_context(tempfile.TemporaryDirectory()),
             )
         elif name == "floor":
-            process = start(cores[-1], sys.executable, "-m", "benchmarks.cost.floor", url, port)
+            process = start(cores[-1], Path(program).with_name("python"), "-m", "benchmarks.cost.floor", url, port)
         else:
-            process = start(cores[-1], KVGAUGE, "serve", "--engine-url", url, "--listen", f"127.0.0.1:{port}")
+            process = start(cores[-1], program, "serve", "--engine-url", url, "--listen", f"127.0.0.1:{port}")
         subject = Subject(process, port, "/metrics/" if name == "AIBrix" else "/metrics", engine_port)
         _await(subject)
         subject.start_seconds = time.perf_counter() - began

@@ -7,6 +7,7 @@ import ssl
 import sys
 import time
 from contextlib import suppress
+from http.cookiejar import CookieJar, DefaultCookiePolicy
 
 import aiohttp
 import httpx
@@ -61,7 +62,8 @@ class Client:
         self._tls = trust(self.url, settings)
         # aiohttp's transport takes half the CPU of httpx's own.
         transport = AiohttpTransport(verify=self._tls, trust_env=False)
-        self._http = httpx.AsyncClient(transport=transport, auth=self._password, trust_env=False)
+        no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=()))  # new ones at every poll would pile up
+        self._http = httpx.AsyncClient(transport=transport, auth=self._password, cookies=no_cookies, trust_env=False)
 
     @property
     def has_credentials(self) -> bool:

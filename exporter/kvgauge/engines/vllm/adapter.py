@@ -83,8 +83,7 @@ class Vllm(Adapter):
             quirks.add(known.SPELLING)
         under_ray = prefix.startswith("ray_")
         engine = ray.families(page, prefix) if under_ray else page.under(prefix)
-        split, servers = engine.split(_place), engine.split(lambda labels: _place(labels)[:2])
-        ranks = split.parts(_CORE)
+        ranks, servers = _ranks_and_servers(engine)
         configs = {_place(labels): labels for labels, _ in engine.samples("cache_config_info")}
         if under_ray:  # it drops a gauge that is not set again
             replicas = {place.replica for place in ranks}
@@ -126,6 +125,14 @@ class Vllm(Adapter):
             return Repair(memory.raw_usage, memory.hits.tokens_per_lookup or 1)
 
         return with_both_names(page, prefix, repair)
+
+
+def _ranks_and_servers(engine: View) -> tuple[dict[_Place, View], dict[tuple[str, str], View]]:
+    ranks = engine.split(_place).parts(_CORE)
+    if len(ranks) == 1 and not (only := next(iter(ranks))).replica:  # the usual page needs no sorting by labels
+        return {only: engine}, {only[:2]: engine}
+    servers = engine.split(lambda labels: _place(labels)[:2])
+    return ranks, {place[:2]: servers[place[:2]] for place in ranks}
 
 
 def _api_server_counts(server: View, page: Page) -> dict[str, float]:
