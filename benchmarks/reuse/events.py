@@ -1,7 +1,7 @@
 """The CPU and memory that KV events add to a running sidecar, at 50,000 stored tokens a second and a pool of a million.
 
 Two sidecars watch the same page side by side, one of them with --kv-events. Before the measurement the publisher sends
-enough to fill kvgauge's memory of evicted blocks. Linux only.
+faster, to fill kvgauge's memory of evicted blocks. Linux only.
 """
 
 import argparse
@@ -23,6 +23,7 @@ import zmq
 
 POOL, TOKENS_PER_SECOND, STEPS_PER_SECOND = 1_000_000, 50_000, 50
 FORMS = {"vllm": 16, "sglang": 1, "sglang-0.5": 1}  # and their block sizes
+WARM_UP_SPEEDS = {"vllm": 5, "sglang": 3, "sglang-0.5": 0.5}  # slow enough not to be dropped as a flood
 
 
 class Engine:
@@ -123,7 +124,7 @@ def measure(form, warm_up, seconds):
             sidecar(stack, *flags, f"--kv-events=tcp://127.0.0.1:{port}"),
         )
         publisher.recv()  # the subscription
-        publish(engine, publisher, warm_up, speed=4 if form == "vllm" else 1)
+        publish(engine, publisher, warm_up, speed=WARM_UP_SPEEDS[form])
         before = [sum(one.cpu_times()[:2]) for one in (plain, subscribed)]
         took = publish(engine, publisher, seconds, speed=1)
         cpu = [sum(one.cpu_times()[:2]) - start for one, start in zip((plain, subscribed), before, strict=True)]
@@ -139,7 +140,7 @@ def measure(form, warm_up, seconds):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("forms", nargs="*", default=list(FORMS), help=", ".join(FORMS))
-    parser.add_argument("--warm-up", type=float, default=45, help="seconds")
+    parser.add_argument("--warm-up", type=float, default=100, help="seconds")
     parser.add_argument("--seconds", type=float, default=30)
     options = parser.parse_args()
     for name in options.forms:

@@ -35,17 +35,11 @@ class Stack:
 
     def take(self, blocks: Iterable[int]) -> list[tuple[int | None, int]]:
         """Removes the blocks. Gives each stretch of them as its depth (None if it was not here) and its length."""
-        stretches: list[tuple[int | None, int]] = []
-        taken = 0
-        for group, members in groupby(map(self._group_of.pop, blocks, repeat(_UNKNOWN))):
-            length = len(list(members))
-            if group == _UNKNOWN:
-                stretches.append((None, length))
-            else:
-                # A prefix is used whenever what follows it is, so the blocks taken so far lay above these.
-                stretches.append((taken + self._above(group), length))
-                self._resize(group, -length)
-                taken += length
+        groups = map(self._group_of.pop, blocks, repeat(_UNKNOWN))
+        lengths = [(group, len(list(members))) for group, members in groupby(groups)]
+        stretches = [(None if group == _UNKNOWN else self._above(group), length) for group, length in lengths]
+        for group, length in lengths:
+            self._resize(group, -length)
         return stretches
 
     def shorten(self) -> None:
