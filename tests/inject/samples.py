@@ -4,7 +4,8 @@ from pathlib import Path
 
 import yaml
 
-from kvgauge.inject.injector import Options, inject
+from kvgauge.inject.decision import Options
+from kvgauge.inject.injector import inject
 
 FOLDER = Path(__file__).with_name("manifests")
 OPTIONS = Options("registry.test/kvgauge:1")

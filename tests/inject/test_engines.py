@@ -50,6 +50,7 @@ STARTS = {
         script("vllm serve --max-num-seqs ${N:-8}", envFrom=[{"configMapRef": {"name": "elsewhere"}}]),
         at(8000),
     ),
+    "a default that a file may override": (script(". ./env; vllm serve --max-num-seqs ${N:-8}"), at(8000)),
     "flags in a variable": (
         script("exec vllm serve $FLAGS", env={"FLAGS": "--port 81 --max-num-seqs 4"}),
         at(81, max_concurrency="4"),

@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kvgauge.errors import UserError
-from kvgauge.inject.injector import Options, inject
+from kvgauge.inject.decision import Options
+from kvgauge.inject.injector import inject
 from tests.inject.samples import (
     FOLDER,
     OPTIONS,
@@ -98,6 +99,15 @@ def test_a_later_pass_updates_the_image_and_the_slot_limit_and_reports_the_rest(
     assert pod["initContainers"][0]["image"] == OPTIONS.image
     assert settings_of(pod) == {"engine_url": "http://127.0.0.1:81", "max_concurrency": "16"}
     assert "KVGAUGE_ENGINE_URL=http://127.0.0.1:82" in said(changed)
+
+
+def test_a_later_pass_adds_the_settings_that_are_asked_for_but_only_to_engines():
+    asked = {"KVGAUGE_SLO_ITL": "50ms", "KVGAUGE_SLO_TTFT": "2s", "KVGAUGE_ENGINE_URL": "http://127.0.0.1:81"}
+    once, _ = inject(STACK, OPTIONS)
+    _, router, chat, _ = load(inject(once, Options(OPTIONS.image, asked))[0])
+    settings = settings_of(chat["spec"]["template"]["spec"])
+    assert (settings["slo_itl"], settings["slo_ttft"], settings["engine_url"]) == tuple(asked.values())
+    assert settings_of(router["spec"]["template"]["spec"]) is None
 
 
 def doubling(first, pattern, times=40):

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from kvgauge import limits, settings
 from kvgauge.errors import UsageError, UserError, without_secrets
-from kvgauge.inject.injector import URL_ANNOTATION, Options, Outcome, check, inject
+from kvgauge.inject.decision import URL_ANNOTATION, Options, Outcome, check
+from kvgauge.inject.injector import inject
 from kvgauge.inject.tree import parse
 from kvgauge.outputs.terminal.text import printable
 

@@ -33,7 +33,7 @@ class Manifests:
         return "".join(parts) + self._text[done:]
 
     def edited(self) -> "Manifests":
-        return Manifests(self.text) if self._edits else self
+        return Manifests(self.text)
 
     def replace(self, old: Text, new: str) -> None:
         was = self._text[old.span.start : old.span.end]
@@ -41,14 +41,14 @@ class Manifests:
 
     def put(self, parent: Map, key: str, value: Any) -> None:
         """Adds a key, or gives a value to one that is null or empty."""
-        keys = {name: name.span.start for name in parent if isinstance(name, Text)}
+        keys: dict[str, int] = {name: name.span.start for name in parent if isinstance(name, Text)}
         if parent.span.flow:
             new = json.dumps({key: value})[1:-1]
         else:
             column = self._column(next(iter(keys.values())))
             new = self._lines(_dump({key: value}), column)
         if key in parent:
-            self._edits.append((keys[key], parent[key].span.end, new.strip()))  # type: ignore[index]
+            self._edits.append((keys[key], parent[key].span.end, new.strip()))
         elif parent.span.flow:
             self._insert_in_brackets(parent, new)
         else:

@@ -82,7 +82,9 @@ class Shell:
                 else:
                     assigned[name] = before + " ".join(self._words(value, variables, arguments))
                 del raw[0]
-            if raw:
+            if raw[:1] in (["source"], ["."]) and not raw[-1].endswith("activate"):
+                variables[UNKNOWN] = ""  # the file may set any variable
+            elif raw:
                 words = [word for each in raw for word in self._words(each, variables, arguments)]
                 yield from self.commands(Command(words, ChainMap(assigned, variables)), nesting)
             elif depth > 0 or conditional:  # which branch runs is decided in the pod
@@ -137,6 +139,6 @@ def _statements(script: str) -> Iterator[tuple[list[str], bool]]:
         if token["word"]:
             words.append(token["word"])
         elif token["end"] or token["here"]:
-            tested = conditional or words[:1] in (["["], ["[["], ["test"])
+            tested = conditional or words[:1] in (["["], ["[["], ["test"], ["grep"])
             yield words, conditional
             words, conditional = [], token["end"] == "||" or (token["end"] == "&&" and tested)
