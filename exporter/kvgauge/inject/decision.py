@@ -14,7 +14,7 @@ from kvgauge.inject.pods import Pod
 from kvgauge.inject.tree import Document, Map, Text, maps_at, text_at
 
 URL_ANNOTATION = "kvgauge/engine-url"
-_SLOTS, _CA_FILE = "KVGAUGE_MAX_CONCURRENCY", "KVGAUGE_CA_FILE"
+_SLOTS, CA_FILE = "KVGAUGE_MAX_CONCURRENCY", "KVGAUGE_CA_FILE"
 
 
 @dataclass(frozen=True)
