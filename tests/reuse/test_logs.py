@@ -61,6 +61,7 @@ SHAPES = {
     "batch file": lambda body: {"custom_id": "1", "method": "POST", "url": "/v1/chat/completions", "body": body},
     "gateway": lambda body: {"time": 1, "headers": {"host": "x"}, "request": {"body": body}},
     "body as a string": lambda body: {"status": 200, "request_body": json.dumps(body)},
+    "NaN and half an emoji beside it": lambda body: body | {"latency": float("nan"), "user": "\ud83d"},
     "body under input": lambda body: {"input": body},
     "content in parts": lambda body: {"messages": as_parts(body)},
     "Anthropic": lambda body: {"system": body["messages"][0]["content"], "messages": body["messages"][1:]},
@@ -217,7 +218,7 @@ def test_sizes_are_in_bytes_too_when_the_model_is_known(reuse, tmp_path):
 KEYS = "messages prompt input role content text type tools tool_calls function arguments hash_ids input_length "
 KEYS += "block_size body response choices message usage completion_tokens output_ids system model url input_ids"
 JSON = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.sampled_from(["", "{", "é" * 40, "{}"]),
+    st.none() | st.booleans() | st.integers() | st.floats() | st.sampled_from(["", "{", "é" * 40, "\ud83d"]),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(KEYS.split()), inner, max_size=4),
     max_leaves=8,
 )

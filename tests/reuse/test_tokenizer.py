@@ -53,7 +53,7 @@ def rendered(tokenizer, body):
 
 
 def test_a_completion_gets_the_first_token_from_the_tokenizer_and_a_chat_from_its_template(model):
-    assert tokens(model, {"prompt": "hi hi hi"}) == 4
+    assert tokens(model, {"prompt": "hi hi \ud83d"}) == 4
     assert tokens(model, {"messages": [{"role": "user", "content": "hi hi hi"}]}) == 6
 
 

@@ -1,5 +1,7 @@
 import argparse
+import json
 import math
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -49,9 +51,9 @@ def run(options: argparse.Namespace) -> None:
     notes += _notes(study, log, tokenizer, options.model)
     found = report(study, options.cache_tokens, token_bytes, notes, show_text=options.show_text)
     if options.format == "json":
-        import json
-
         print(json.dumps(msgspec.to_builtins(found), indent=2))
+        if log.skipped:
+            print(f"kvgauge: {_left_out(log)}", file=sys.stderr)
     else:
         from kvgauge.outputs.terminal.reuse import reuse_report
         from kvgauge.outputs.terminal.text import show
@@ -77,7 +79,7 @@ def _token_bytes(model: str | None, tokenizer: Tokenizer) -> tuple[int | None, l
 
 def _notes(study: Study, log: RequestLog, tokenizer: Tokenizer, model: str | None) -> Iterator[str]:
     if log.skipped:
-        yield f"Lines left out: {log.skipped:,}. The first is {log.first_skipped}."
+        yield _left_out(log)
     if log.cut_short:
         yield "The file was cut short; its whole lines were read."
     if study.estimated:
@@ -89,6 +91,10 @@ def _notes(study: Study, log: RequestLog, tokenizer: Tokenizer, model: str | Non
         yield "The log has no answers. Engines cache those too, so chats that quote them hit more than this."
     if math.isfinite(study.known_up_to):
         yield f"Old blocks were forgotten to bound memory: above {study.known_up_to:,} tokens, rates are lower bounds."
+
+
+def _left_out(log: RequestLog) -> str:
+    return f"Lines left out: {log.skipped:,}. The first is {log.first_skipped}."
 
 
 def _whole(lowest: int, highest: int) -> Callable[[str], int]:

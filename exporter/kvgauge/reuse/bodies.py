@@ -1,6 +1,7 @@
 """Finds the requests in one record of a log, whoever wrote it. No message here quotes a prompt."""
 
 import hashlib
+import json
 from array import array
 from collections.abc import Iterator
 from contextlib import suppress
@@ -48,7 +49,7 @@ def requests_in(record: Any, body_key: str | None = None) -> list[Request]:
             trace = msgspec.convert(body, _Traced, strict=False)
             return [Request(Hashes(trace.hash_ids, trace.input_length, trace.block_size))]  # type: ignore[arg-type]
         prompts = _prompts(body)
-    except (msgspec.ValidationError, OverflowError, TypeError):
+    except (ValueError, OverflowError, TypeError):
         raise NotARequestError(_EXPECTED[kind]) from None
     answer = _answer(record) if len(prompts) == 1 else (None, 0)
     return [Request(prompt, *answer, namespace=f"{body.get('model')}\n{body.get('cache_salt')}") for prompt in prompts]
@@ -65,8 +66,8 @@ def _bodies(record: dict[str, Any], depth: int) -> Iterator[dict[str, Any]]:
 
 def _object(value: Any) -> dict[str, Any]:
     if isinstance(value, str) and value.lstrip().startswith("{"):
-        with suppress(msgspec.DecodeError, RecursionError):
-            value = msgspec.json.decode(value)
+        with suppress(ValueError, RecursionError):
+            value = json.loads(value)
     return value if isinstance(value, dict) else {}
 
 
@@ -95,7 +96,7 @@ def _chat(body: dict[str, Any]) -> Chat:
 
 def _message(turn: dict[str, Any]) -> Message:
     if "role" not in turn and "type" in turn:  # a tool's call or output in the Responses API
-        return {"role": "tool", "content": msgspec.json.encode(turn).decode()}
+        return {"role": "tool", "content": json.dumps(turn, ensure_ascii=False)}
     content = turn.get("content") or ""
     text = "\n".join(map(_part, content if isinstance(content, list) else [content]))
     message = turn | {"role": msgspec.convert(turn.get("role"), str), "content": text}
@@ -115,11 +116,10 @@ def _part(part: Any) -> str:
     text = part.get("text") if isinstance(part, dict) else part
     if isinstance(text, str):
         return text
-    data = msgspec.json.encode(part)
     if isinstance(part, dict) and part.get("type") in ("tool_use", "tool_result"):
-        return data.decode()
+        return json.dumps(part, ensure_ascii=False)
     # An image's bytes say nothing of its tokens. What matters is that equal images match and others do not.
-    return f"<|media {hashlib.sha256(data).hexdigest()[:16]}|>"
+    return f"<|media {hashlib.sha256(json.dumps(part).encode()).hexdigest()[:16]}|>"
 
 
 def _answer(record: dict[str, Any]) -> "tuple[str | array[int] | None, int]":
@@ -132,7 +132,7 @@ def _answer(record: dict[str, Any]) -> "tuple[str | array[int] | None, int]":
     answer: str | array[int] | None = None
     if response is record or choice:
         answer = next((text for text in told if isinstance(text, str)), None)
-    with suppress(msgspec.ValidationError, OverflowError):
+    with suppress(ValueError, OverflowError):
         answer = _token_ids(record.get("output_ids") or record.get("output_token_ids"))
     count = _object(response.get("usage")).get("completion_tokens") or record.get("output_tokens")
     return answer, count if isinstance(count, int) and 0 < count <= 2**20 else 0

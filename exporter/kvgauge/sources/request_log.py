@@ -1,11 +1,10 @@
 """A request log: JSON Lines, plain or gzipped, from a file or from standard input."""
 
 import gzip
+import json
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-
-import msgspec
 
 from kvgauge import limits
 from kvgauge.errors import UserError
@@ -30,10 +29,11 @@ class RequestLog:
         found = False
         for number, line in self._lines():
             try:
-                requests = requests_in(msgspec.json.decode(line), self._body_key)
+                # Not msgspec: logs hold NaN and halves of emoji, which only Python's own reader takes.
+                requests = requests_in(json.loads(line), self._body_key)
             except NotARequestError as error:
                 self._skip(number, str(error), line, found=found)
-            except (msgspec.DecodeError, RecursionError):
+            except (ValueError, RecursionError):
                 self._skip(number, "it is not JSON", line, found=found)
             else:
                 found = True

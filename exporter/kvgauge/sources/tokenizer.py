@@ -39,7 +39,8 @@ class ModelTokenizer(Tokenizer):
     def encode(self, prompt: Text, answer: str) -> tuple["array[int]", int]:
         if self._tokenizer is None:
             return super().encode(prompt, answer)
-        start = self._tokenizer.encode(prompt.text, add_special_tokens=not prompt.templated).ids
+        text, answer = (one.encode(errors="replace").decode() for one in (prompt.text, answer))  # halves of emoji
+        start = self._tokenizer.encode(text, add_special_tokens=not prompt.templated).ids
         rest = self._tokenizer.encode(answer, add_special_tokens=False).ids if answer else []
         return array("I", start + rest), len(start)
 
