@@ -111,6 +111,13 @@ def test_a_pool_whose_prefixes_are_evicted_is_enlarged_although_compute_binds():
     assert headline(loaded(SMALL_POOL, 9, cache=cache)).next_step.startswith("Enlarge the KV pool")
 
 
+def test_a_full_pool_gets_one_size_and_no_host_tier():
+    cache = Cache(hit_ratio=0.1, potential_hit_ratios={2: 0.5, 4: 0.8}, potential_quality="exact")
+    found = headline(loaded(SMALL_POOL, cache=cache))
+    assert found.next_step.lower().count("make the kv pool") == 1
+    assert "host memory" not in found.next_step
+
+
 def test_caching_that_is_off_comes_first_for_prefill():
     step = headline(loaded(LONG_PROMPTS, caching=False)).next_step
     assert step.startswith("Switch prefix caching on (--enable-prefix-caching)")

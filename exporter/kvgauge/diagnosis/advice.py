@@ -47,6 +47,8 @@ def advise(rank: Rank, cache: Finding, flags: Flags) -> tuple[str, list[Remedy]]
 def _changes(rank: Rank, model: EngineModel, load: float, cause: Cause | None) -> list[Change]:
     # Asked at the exported load, so that the replicas named here are the autoscaler's.
     options = changes(model, load * model.capacity, rank.cache.potential_hit_ratios)
+    if any(one.hit_ratio for one in options):  # one size of pool is enough, and this forecast knows more
+        options = [one for one in options if one.hit_ratio or not one.pool or one.slots]
     return [one for one in options if one.replicas or (_lifts(one, cause) and one.forecast.load.likely < load)]
 
 

@@ -16,7 +16,8 @@ def foretold_remedy(change: Change, rank: Rank, load: float, flags: Flags) -> Re
         effects.append(f"hit rate from {percent(rank.cache.hit_ratio)} to {percent(change.hit_ratio)}")
     effects.append(f"load from {times(load)} to {ranged(forecast.load, times)}{' on each' if change.replicas else ''}")
     if (rank.workload.output_tokens or 0) > 1:
-        effects.append(f"ITL {f'from {duration(itl)} to ' if itl else ''}{ranged(forecast.token_gap, duration)}")
+        after = ranged(forecast.token_gap, duration)
+        effects.append(f"ITL from {duration(itl)} to {after}" if itl and duration(itl) != after else f"ITL {after}")
     if rank.latency.objectives.ttft and forecast.load.high < 1:
         effects.append(f"TTFT {ranged(forecast.first_token, duration)} at p90")
     return Remedy(
@@ -65,7 +66,7 @@ def _action(change: Change, rank: Rank, flags: Flags) -> str:
         return slots
     tokens = rank.reading.capacity_tokens
     size = f", {number(tokens * change.pool)} tokens" if tokens else ""
-    ways = pool_flags(flags, doubling_is_enough=change.pool <= 2, as_cache=change.hit_ratio is not None)
+    ways = pool_flags(flags, doubling_is_enough=change.pool <= 2, as_cache=rank.workload.limit == "prefill")
     pool = f"Make the KV pool {change.pool:g}x as large{size}{ways}"
     return joined(f"{slots} and", pool) if change.slots else pool
 

@@ -31,7 +31,7 @@ _TEMPLATES = Environment(
     auto_reload=False,
 )
 _TEMPLATES.globals.update(style=_STYLE, script=_SCRIPT, version=__version__, words=words, tables=tables)
-_TEMPLATES.filters["split_at_flags"] = re.compile(r"(?<![\w-])(--[a-z][a-z-]{1,40})").split
+_TEMPLATES.filters["split_at_code"] = re.compile(r"(?<![\w-])(--[a-z][a-z-]{1,40}|`kvgauge [\w ]+`)").split
 
 HEADERS = {
     "Content-Type": "text/html; charset=utf-8",

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from kvgauge.diagnosis.words import clock_time
 from kvgauge.outputs.status.trends import BANDS, Point
 
+_SHORTEST_SPAN = 60.0
 _TICK_SECONDS = (20, 30, 60, 120, 300, 600, 900, 1200)
 _MOST_TICKS = 3.5
 _ROUND_TOPS = (1, 2, 3, 4, 6, 8, 10)  # each has a round half
@@ -44,7 +45,7 @@ class Timeline:
     def __init__(self, points: Sequence[Point], offset: float) -> None:
         self._points = points
         end = points[-1].t if points else 0
-        span = max(math.ceil((end - points[0].t) / 60) * 60 if points else 0, 60)
+        span = max(end - points[0].t if points else 0, _SHORTEST_SPAN)
         self._xs = [100 * (1 - (end - point.t) / span) for point in points]
         self.ticks = _time_ticks(end + offset, span)
         self.bands = self._bands()

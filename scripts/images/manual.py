@@ -1,7 +1,4 @@
-"""Draws docs/images/ from recordings of real engines. Needs the dev and images extras, and Chromium.
-
-Usage: .venv/bin/python -m scripts.images
-"""
+"""The pictures of the README and docs/diagnosis.md."""
 
 import matplotlib.pyplot as plt
 from matplotlib.ticker import PercentFormatter
@@ -9,9 +6,7 @@ from matplotlib.ticker import PercentFormatter
 from tests.people.browser import Site, chromium
 from tests.people.runs import until
 from tests.support.pages import client_log, replayed
-from tests.support.places import ROOT
 
-IMAGES = ROOT / "docs" / "images"
 DROWNING, HEALTHY = "vllm-0.36.0-overload-prefill", "vllm-0.36.0-healthy-high-kv"
 GREY, BLUE, RED = "#5a6472", "#1f62d0", "#c22a2a"
 
@@ -41,7 +36,7 @@ def draw_run(axes, name, title):
     load.text(0.6, 0.86, verdict, transform=load.transAxes, ha="center", color=RED if causes else "#17753c")
 
 
-def raw_gauge_misleads():
+def raw_gauge_misleads(path):
     plt.rcParams.update({"font.size": 11, "axes.spines.top": False, "axes.spines.right": False})
     figure, grid = plt.subplots(3, 2, figsize=(10, 5.6), sharex="col", sharey="row", layout="constrained")
     draw_run(grid[:, 0], DROWNING, "Looks idle, is drowning")
@@ -51,16 +46,11 @@ def raw_gauge_misleads():
         axes.set_ylabel(label, rotation=0, ha="right", va="center")
     figure.align_ylabels()
     grid[2, 0].set_ylim(0, grid[2, 0].get_ylim()[1] * 1.15)
-    figure.savefig(IMAGES / "raw-gauge-misleads.png", dpi=130, metadata={"Software": None})
+    figure.savefig(path, dpi=130, metadata={"Software": None})
 
 
-def status_page():
-    with chromium() as browser, Site(until(DROWNING, 58)) as site:
-        page = browser.new_page(viewport={"width": 1120, "height": 400}, device_scale_factor=1.5)
+def status_page(path):
+    with chromium() as browser, Site(until("vllm-0.36.0-structured-output", 58)) as site:
+        page = browser.new_page(viewport={"width": 1120, "height": 400}, device_scale_factor=1.25)
         page.goto(site.url)
-        page.screenshot(path=IMAGES / "status-page.png", full_page=True)
-
-
-if __name__ == "__main__":
-    raw_gauge_misleads()
-    status_page()
+        page.screenshot(path=path, full_page=True)
