@@ -1,4 +1,5 @@
 import json
+import subprocess
 import sys
 
 import huggingface_hub
@@ -168,6 +169,18 @@ def test_mistakes(plan, arguments, expected, reason):
     status, output, errors = plan(*arguments)
     assert (status, output) == (expected, "")
     assert reason in errors
+
+
+def test_planning_imports_no_source_and_no_sidecar():
+    script = """
+import importlib, pkgutil, sys, kvgauge.planning as planning
+for module in pkgutil.walk_packages(planning.__path__, "kvgauge.planning."):
+    importlib.import_module(module.name)
+print(*sys.modules)
+"""
+    modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    assert "kvgauge.planning.traffic.growth" in modules
+    assert not [name for name in modules if name.startswith(("kvgauge.sources", "kvgauge.sidecar", "kvgauge.fleet"))]
 
 
 def test_a_hub_id_goes_to_the_hubs_library(answer, monkeypatch):

@@ -108,9 +108,10 @@ def test_what_if(changes, seconds, limit):
 
 def test_a_forecast_far_beyond_the_batches_seen_is_a_range(report):
     (growth,) = growths(modelled(replace(MODEL, seen_batch=8)), traffic=1, changes=Changes(slots=40, pool=4))
-    low, high = growth.what_if.table[2].load_range
-    assert low <= growth.what_if.load < high
-    assert f"{growth.what_if.load:.2f} ({low:.2f} to {high:.2f})" in report(growth)
+    row = growth.what_if.table[-1]
+    low, likely, high = (1000 * gap for gap in sorted((*row.token_gap_range, row.token_gap_seconds)))
+    assert low < 1000 * row.token_gap_seconds < high
+    assert f"{likely:.0f} ms ({low:.0f} ms to {high:.0f} ms)" in report(growth)
 
 
 def test_without_a_model_only_replicas_can_be_changed(report):

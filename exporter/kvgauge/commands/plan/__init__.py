@@ -11,10 +11,12 @@ from rich.console import Group, RenderableType
 from kvgauge import settings
 from kvgauge.assessment import Assessment
 from kvgauge.commands import period
+from kvgauge.commands.curves import read_curve
 from kvgauge.commands.plan import flags
 from kvgauge.commands.plan.question import read_question
 from kvgauge.commands.sources import is_url
 from kvgauge.errors import UserError
+from kvgauge.fleet.history import from_prometheus, recorded
 from kvgauge.outputs.terminal.text import show
 from kvgauge.planning.question import Question
 from kvgauge.planning.reports.growth import describe_growth
@@ -57,14 +59,14 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _plan_traffic(options: argparse.Namespace, chosen: settings.Settings) -> tuple[list[History], list[Growth]]:
-    from_prometheus, target = not options.source, flags.target_load(options)
+    is_fleet, target = not options.source, flags.target_load(options)
     surveys = survey(_assessments(options, chosen), target)
     changes = Changes(options.with_slots, options.with_pool, options.with_hit_rate, options.with_replicas)
-    scenario = Scenario(options.traffic or (1 if from_prometheus else 2), options.replicas, target, changes)
+    scenario = Scenario(options.traffic or (1 if is_fleet else 2), options.replicas, target, changes)
     histories = [
         history(service, seen)
         for service, seen in surveys.items()
-        if seen.last_time - seen.first_time >= (0 if from_prometheus else HOUR)
+        if seen.last_time - seen.first_time >= (0 if is_fleet else HOUR)
     ]
     growths = [grow(service, seen.peak, scenario) for service, seen in surveys.items() if seen.peak]
     if not histories and not growths:
@@ -73,25 +75,22 @@ def _plan_traffic(options: argparse.Namespace, chosen: settings.Settings) -> tup
 
 
 def _assessments(options: argparse.Namespace, chosen: settings.Settings) -> Iterable[Assessment]:
-    # The adapters and the HTTP client take longer to load than a plan from a config takes.
-    from kvgauge.fleet.history import from_prometheus, recorded
-    from kvgauge.fleet.watching import watched
-
     if not options.source:
         return from_prometheus(chosen, *period.chosen(options), options.sample and (options.sample, HOUR))
     if is_url(options.source):
+        from kvgauge.fleet.watching import watched  # the HTTP client takes longer to load than most plans take
+
         return watched(options.source, options.duration, chosen)
     return recorded(Path(options.source), chosen)
 
 
 def _size(question: Question, options: argparse.Namespace) -> Sizing:
-    recording = options.source and not is_url(options.source) and Path(options.source)
-    if not question.tiers or not (options.log or recording):
+    recording = Path(options.source) if options.source and not is_url(options.source) else None
+    path = options.log or recording
+    if not question.tiers or path is None:
         return size(question)
-    from kvgauge.commands.curves import read_curve
-
     try:
-        curve = read_curve(options.log or recording, options.model)
+        curve = read_curve(path, options.model)
     except UserError:
         if options.log:
             raise

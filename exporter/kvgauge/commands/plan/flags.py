@@ -104,9 +104,22 @@ def _model(parser: argparse.ArgumentParser) -> None:
     add("--engine", type=str.lower, choices=ENGINES, default="vllm", help="whose layout and defaults to follow (vllm)")
     add("--tensor-parallel", "--tensor-parallel-size", "--tp-size", **_GPU_COUNT, help="GPUs that split the heads")
     add("--pipeline-parallel", "--pipeline-parallel-size", "--pp-size", **_GPU_COUNT, help="stages that split layers")
-    add("--decode-context-parallel", "--decode-context-parallel-size", "--dcp-size", **_GPU_COUNT, help="split tokens")
+    add(
+        "--decode-context-parallel",
+        "--decode-context-parallel-size",
+        "--dcp-size",
+        **_GPU_COUNT,
+        help="GPUs that split the tokens",
+    )
     add("--prefill-context-parallel", "--prefill-context-parallel-size", **_GPU_COUNT, help="more GPUs for prefill")
-    add("--kv-dtype", "--kv-cache-dtype", type=_typed(parse_dtype), default="auto", help="such as fp8 (auto)")
+    add(
+        "--kv-dtype",
+        "--kv-cache-dtype",
+        type=_typed(parse_dtype),
+        default="auto",
+        metavar="TYPE",
+        help="such as fp8 (auto)",
+    )
     add("--block-size", "--page-size", **_COUNT, help="tokens in a block (the engine's default)")
     add("--max-num-batched-tokens", **_TOKENS, help="tokens in a step (vLLM's default for the GPU, or 8192)")
     add("--speculative-config", type=_typed(parse_speculation), metavar="JSON", help="the drafter, as vLLM takes it")

@@ -84,7 +84,7 @@ def _table(rows: list[Row], seen: Observed, replicas_now: int, replicas: int | N
             number(seen.arrivals_per_second and seen.arrivals_per_second * replicas_now * row.traffic),
             _ranged(row.load, row.load_range, "{:,.2f}".format),
             _ranged(row.first_token_seconds, row.first_token_range, _seconds),
-            _ranged(row.token_gap_seconds, row.token_gap_range, _seconds) if seen.output_tokens else "no output",
+            "no output" if seen.output_tokens == 0 else _ranged(row.token_gap_seconds, row.token_gap_range, _seconds),
             f"{row.replicas:,}",
         )
     return result
