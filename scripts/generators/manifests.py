@@ -26,7 +26,9 @@ def _header(source: str) -> str:
 
 
 def _render(template: str, **values: object) -> str:
-    helm = shutil.which("helm4", path=ROOT / ".tools" / "bin") or "helm"
+    helm = shutil.which("helm4", path=ROOT / ".tools" / "bin") or shutil.which("helm")
+    if helm is None:
+        raise SystemExit("The manifests are rendered from the chart. Install Helm, or run .ci/tools/helm.sh.")
     command = [helm, "template", "kvgauge", os.fspath(CHART), f"--show-only=templates/{template}", "--values=-"]
     result = subprocess.run(command, input=json.dumps(values), capture_output=True, text=True)
     if result.returncode:
