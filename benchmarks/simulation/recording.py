@@ -158,7 +158,7 @@ def _stated_load(played: _Played, scenario: Scenario, cause: str | None) -> Row:
     """The true load, where arrivals over completions would not give it."""
     if played.phase.users and cause == "slots":  # the replicas that would leave no user waiting
         return {"load": round(played.phase.users / scenario.machine.slots, 3)}
-    if cause and scenario.shape.timeout:  # answers are cut off, so completions are far below capacity
+    if scenario.shape.timeout and played.phase.load:  # answers are cut off, so completions are far below capacity
         return {"load": played.phase.load}
     return {}
 
