@@ -158,8 +158,9 @@ def _stated_load(played: _Played, scenario: Scenario, cause: str | None) -> Row:
     """The true load, where arrivals over completions would not give it."""
     if played.phase.users and cause == "slots":  # the replicas that would leave no user waiting
         return {"load": round(played.phase.users / scenario.machine.slots, 3)}
-    if scenario.shape.timeout and played.phase.load:  # answers are cut off, so completions are far below capacity
-        return {"load": played.phase.load}
+    if (scenario.shape.patience or scenario.shape.timeout) and played.phase.load:  # work on aborted requests is lost
+        rate = len(played.requests) / played.phase.seconds
+        return {"load": round(rate / capacity(scenario.machine, scenario.shape), 3)}
     return {}
 
 
