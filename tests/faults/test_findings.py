@@ -10,7 +10,7 @@ import pytest
 from kvgauge import limits
 from kvgauge.engines.llamacpp import LlamaCpp
 from kvgauge.errors import UserError
-from kvgauge.estimate.cost import CostModel
+from kvgauge.estimate.cost import CostFit
 from kvgauge.estimate.flow import Flow
 from kvgauge.pipeline import Monitor
 from kvgauge.scrape import Scrape
@@ -39,9 +39,9 @@ def test_a_value_too_small_to_divide_by_is_left_out():
 
 
 def test_a_timing_with_boundless_noise_has_no_weight():
-    model = CostModel()
-    model.add(Flow(seconds=1, prefills=1, prefill_seconds=0.5), computed_per_request=1e-170)
-    assert all(map(math.isfinite, model.cost))
+    model = CostFit()
+    model.add(Flow(seconds=1, prefills=1, prefill_seconds=0.5), computed_per_request=1e-170, busy=False)
+    assert all(map(math.isfinite, model.cost or ()))
 
 
 @pytest.mark.parametrize(("count", "exported"), [(2, 2), (2.5, None)])

@@ -35,6 +35,7 @@ def test_it_waits_for_the_engine_and_follows_an_upgrade():
             assert (page("headroom_ratio"), page("engine_info", version="0.8.5")) == (approx(0.15), 1)
         gone = running.when(lambda page: not up(page))
         assert {sample.name for sample in gone.samples} == {
+            "kvgauge_engine_outage",
             "kvgauge_engine_up",
             "kvgauge_polls_total",
             "kvgauge_last_success_timestamp_seconds",

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 # An idle engine is polled this many times less often. Counters miss nothing meanwhile.
 _IDLE_SLOWDOWN = 3
 _IDLE_AFTER = 60.0
-_OUR_FAULT = "kvgauge failed on this engine's answer; please report it, with a recording"
+OUR_FAULT = "kvgauge failed on this engine's answer; please report it, with a recording"
 
 
 async def poll(engine: LiveEngine, monitor: Monitor) -> AsyncGenerator[tuple[Scrape, Assessment], None]:
@@ -45,11 +45,11 @@ async def poll(engine: LiveEngine, monitor: Monitor) -> AsyncGenerator[tuple[Scr
                     scrape = replace(scrape, events=events.counts(monitor.assessment))
                 scrape = await on_thread_if_large(scrape.body, partial(_observe, monitor, scrape))
             except Exception as error:  # a fault of ours must not take the engine's pod down
-                _report(error, monitor.assessment.target, faults)
+                report_fault(error, monitor.assessment.target, faults)
                 # State kept from earlier polls may be the cause.
                 engine.forget()
                 monitor.adapter = None
-                scrape = replace(scrape, failure="bad_page", problem=_OUR_FAULT)
+                scrape = replace(scrape, failure="bad_page", problem=OUR_FAULT)
                 monitor.observe(scrape)
             assessment = monitor.assessment
             changed = monitor.starts != starts or (scrape.status == 200 and not assessment.up)
@@ -86,7 +86,7 @@ def _observe(monitor: Monitor, scrape: Scrape) -> Scrape:
     return replace(scrape, body="", failure="bad_page", problem=assessment.problem)
 
 
-def _report(error: Exception, target: str, known: set[type]) -> None:
+def report_fault(error: Exception, target: str, known: set[type]) -> None:
     """Once for each kind of error, and without its message, which could quote the URL."""
     if type(error) not in known:
         known.add(type(error))
