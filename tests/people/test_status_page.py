@@ -110,7 +110,7 @@ def test_two_minutes_after_an_incident_it_is_listed_as_replay_has_it(page):
         page.goto(site.url)
         expect(page.locator(".verdict.ok")).to_contain_text("saturated (prefill)")
         for words in (clock_time(incident.began), "saturated (prefill)", f"wait {duration(incident.longest_wait)}"):
-            expect(page.locator(".incident")).to_contain_text(words)
+            expect(page.locator(".incident.critical")).to_contain_text(words)
         expect(figure(page, "Load").locator(".band-name")).to_have_text("saturated")
 
 

@@ -34,6 +34,7 @@ _SPOKEN = {"held": "held by decode worker", "slo_out_of_reach": "SLO out of reac
 _NEAR_LIMIT = 0.85
 _LONGER_THAN_A_LULL = 20.0  # seconds; arrivals dip for a few even in a lasting overload
 _SLOW_DECODE = 2.0  # times the ITL of a lone request
+_STREAM_TOKENS = 10  # nobody feels the pace of a shorter answer
 _PASSING_THROUGH = 4  # every request of a prefill worker waits a moment for its decode worker
 
 
@@ -104,7 +105,8 @@ def shown_load(rank: Rank) -> float | None:
 
 
 def decode_is_slow(rank: Rank) -> bool:
-    return (rank.latency.slowdown or 0) >= _SLOW_DECODE
+    tokens = rank.workload.output_tokens
+    return (rank.latency.slowdown or 0) >= _SLOW_DECODE and (tokens is None or tokens >= _STREAM_TOKENS)
 
 
 def _is_draining(rank: Rank) -> bool:
