@@ -8,13 +8,13 @@ COUNTED = (
     *("prompt_tokens", "generation_tokens", "prefilled_tokens", "decoded_tokens", "steps", "preemptions", "rejected"),
     *("query_tokens", "device_hits", "arrived", "responded", "started", "finished"),
     *("finished_prompt_tokens", "finished_output_tokens"),
-    *("prefills", "prefill_seconds", "token_gaps", "token_gap_seconds"),
+    *("first_token_seconds", "prefills", "prefill_seconds", "token_gaps", "token_gap_seconds"),
 )
 
 
 class Engine:
-    def __init__(self, *, settings=None, without=(), **fields):
-        self._server = Server(Settings(**settings or {}), usual_slots=256)
+    def __init__(self, *, settings=None, without=(), shared=None, **fields):
+        self._server = Server(Settings(**settings or {}), 256, shared)
         self._fields = {"headroom": 0.9, "capacity_tokens": 100_000, "running": 0, "waiting": 0} | fields
         self._totals = {name: 0.0 for name in COUNTED if name not in without}
         self._t = -1

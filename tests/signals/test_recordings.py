@@ -1,15 +1,15 @@
 """The signals on real engines, judged by what their clients saw."""
 
-import runpy
 from statistics import median
 
 import pytest
 
-from benchmarks import early_warning
+from benchmarks import early_warning, score
+from benchmarks.runs import load_runs
 from benchmarks.simulation.recording import record
 from benchmarks.simulation.scenarios import sweep
 from tests.support.pages import RECORDINGS, about, case, export, recordings, replayed
-from tests.support.places import KVGAUGE, shared
+from tests.support.places import DATA
 
 
 @pytest.mark.parametrize("name", recordings())
@@ -44,15 +44,14 @@ def test_warnings_come_early_and_delays_are_near_the_clients():
     assert median(error for run in runs for error in run.delay_errors()) < 0.1
 
 
-def scores(folder, every=1):
-    scorer = runpy.run_path(str(shared("score.py")))
-    runs = scorer["load_runs"](folder, every)
-    others = [scorer["score"](rule, runs)["wrong s"] for rule in (scorer["PEERS"] | scorer["REFERENCE"]).values()]
-    return scorer["score"](scorer["kvgauge_rule"](KVGAUGE), runs), min(others[:-1]), others[-1]
+def best_peer(runs):
+    return min(score.score(rule, runs)["wrong s"] for rule in score.PEERS.values())
 
 
-def assert_targets(ours, best_peer, reference):
-    assert ours["wrong s"] <= min(best_peer / 5, reference / 2)
+def assert_targets(runs):
+    ours = score.score(score.kvgauge(), runs)
+    (reference,) = (score.score(rule, runs)["wrong s"] for rule in score.REFERENCE.values())
+    assert ours["wrong s"] <= min(best_peer(runs) / 5, reference / 2)
     assert ours["AQI"] >= 0.95
     assert ours["alarms"] <= 1.2 * ours["incidents"]
     assert ours["delay"] <= 2
@@ -64,16 +63,25 @@ def assert_targets(ours, best_peer, reference):
 
 
 def test_the_score_on_real_engines():
-    assert_targets(*scores(RECORDINGS))
+    assert_targets(load_runs(RECORDINGS))
 
 
-def test_the_score_with_every_fifth_page():
-    ours, *others = scores(RECORDINGS, every=5)
-    assert ours["wrong s"] <= min(others)
+def test_the_score_on_the_simulated_sweep():
+    assert_targets([record(scenario, 0) for scenario in sweep()])
 
 
-def test_the_score_on_the_simulated_sweep(tmp_path):
-    shared("score.py")
-    for scenario in sweep():
-        record(scenario, 0).save(tmp_path / f"sim-{scenario.name}")
-    assert_targets(*scores(tmp_path))
+def test_the_score_on_production_traffic():
+    runs = load_runs(DATA / "traffic")
+    ours, told = score.score(score.kvgauge(), runs), score.score(score.kvgauge(tell_slots=True), runs)
+    assert ours["wrong s"] <= 2 * ours["incidents"]
+    assert max(ours["err over"], told["err over"]) <= 0.2
+    assert told["err under"] <= 0.08
+
+
+@pytest.mark.parametrize("every", [5, 15])
+def test_the_score_with_slow_scrapes(every):
+    runs = load_runs(RECORDINGS, DATA / "traffic", every=every)
+    ours = score.score(score.kvgauge(tell_slots=True), runs)
+    assert ours["wrong s"] <= best_peer(runs)
+    assert ours["err under"] <= 0.15
+    assert ours["err over"] <= 0.25

@@ -1,6 +1,7 @@
 import pytest
 from pytest import approx
 
+from kvgauge.estimate.slots import SharedLimits
 from kvgauge.reading import Pace
 from tests.signals.synthetic import Engine, alarms, stalls
 
@@ -165,3 +166,48 @@ def test_two_lost_requests_far_apart_are_no_stall():
 def test_a_long_prompt_that_joins_a_busy_engine_is_no_stall(capacity):
     engine = at_work(capacity_tokens=capacity)
     assert not any(stalls(engine.run(1, serves=10, running=21, headroom=0.4) + engine.run(30)))
+
+
+def test_calls_that_are_answered_without_the_scheduler_are_no_stall():
+    engine = at_work()
+    assert not any(stalls(engine.run(90, running=0, gains={"arrived": 10, "responded": 10})))
+
+
+def test_with_no_count_of_responses_only_traffic_that_goes_on_suggests_a_stall():
+    assert not any(stalls(Engine(without=("responded",)).run(90, gains={"arrived": 10})))
+    frozen = at_work(without=("responded",)).run(15, running=0, gains={"arrived": 10})
+    assert frozen[-1].saturation.stall_kind == "unconfirmed"
+
+
+def test_a_twitching_gauge_does_not_hide_a_stall():
+    twitch = {"running": lambda second: 20 - second % 2, "headroom": lambda second: 0.5 + second % 2 / 100}
+    assert stalls(at_work(headroom=0.5).run(15, gains={"arrived": 5}, **twitch))[-1]
+
+
+def test_one_blocked_request_does_not_switch_off_the_check_on_first_tokens():
+    def alarm(blocked):
+        engine = at_work(blocked={"deferred": blocked})
+        return alarms(engine.run(10, serves=10, gains={"first_token_seconds": 50}))[-1]
+
+    assert alarm(1)
+    assert not alarm(50)  # five seconds for each request are then explained
+
+
+def test_without_a_count_of_arrivals_a_level_wait_shows_those_who_gave_up():
+    engine = at_work(without=("arrived", "responded"))
+    last = engine.run(70, serves=10, waiting=75, gains={"first_token_seconds": 30})[-1]  # 25 a second wait for 3 s
+    assert (last.saturation.ratio, last.saturation.clients_give_up) == (approx(2.5, abs=0.2), True)
+
+
+def test_the_lower_of_a_set_and_a_told_slot_limit_holds():
+    workload = Engine(settings={"max_concurrency": 64}, slots=20).run(5, serves=1, running=2)[-1].workload
+    assert (workload.slots, workload.slots_source) == (20, "engine")
+
+
+def test_replicas_of_one_model_share_a_learned_slot_limit():
+    shared = SharedLimits()
+    learner, twin, other = Engine(shared=shared), Engine(shared=shared), Engine(shared=shared, capacity_tokens=200_000)
+    learner.run(30, serves=10, running=6, waiting=lambda second: second)
+    assert twin.run(1, serves=1, running=1)[-1].workload.slots == 6
+    assert other.run(1, serves=1, running=1)[-1].workload.slots_source == "assumed"
+    assert twin.run(1, serves=10, running=7)[-1].workload.slots_source == "assumed"

@@ -72,7 +72,7 @@ def _larger_batches(model: EngineModel, rate: float) -> Iterator[Change]:
 def _larger_caches(model: EngineModel, rate: float, hit_ratios: Mapping[float, float] | None) -> Iterator[Change]:
     for size, hit_ratio in sorted((hit_ratios or {}).items()):
         changed = model.with_pool(size).with_hit_ratio(hit_ratio)
-        if changed.shape.computed < model.shape.computed:
+        if size < math.inf and changed.shape.computed < model.shape.computed:
             yield Change(forecast(changed, rate), pool=size, hit_ratio=hit_ratio)
 
 

@@ -1,0 +1,94 @@
+import math
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pytest import approx
+
+from kvgauge.model.changes import changes, forecast
+from kvgauge.model.cost import Cost
+from kvgauge.model.engine import EngineModel, Objectives, Shape
+from kvgauge.model.replicas import replicas_needed
+
+# A request takes 0.05 s of prefill and 0.02 s of decoding of its own, and shares 100 steps of 10 ms.
+MODEL = EngineModel(Cost(step=0.01, decode=0.0002, prefill=0.0001), Shape(1000, 500, 100, 0.01), slots=10)
+
+
+def test_throughput_and_the_limit_that_binds():
+    assert (MODEL.throughput, MODEL.limit) == (approx(1 / 0.17), "slots")
+    wide = MODEL.with_slots(1000)
+    assert (wide.batch, wide.limit) == (approx(95), "kv")
+    assert wide.with_pool(2).batch == approx(190)
+    assert wide.with_hit_ratio(0.9).throughput > 1.9 * wide.throughput
+    assert replace(MODEL, shape=Shape(8000, 8000, 2, 0.1)).limit == "prefill"
+
+
+def test_token_gap_from_alone_to_a_full_batch():
+    assert MODEL.token_gap(0) == approx(0.0102)
+    assert MODEL.token_gap(2) == approx(0.0102 / 0.86)
+    assert MODEL.token_gap(100) == approx(0.0102 + 9 * 0.0007)
+
+
+def test_a_single_slot_waits_like_an_mm1_queue():
+    model = EngineModel(Cost(0.001, 0, 0), Shape(0, 0, 1000, None), slots=1)
+    assert model.first_token(0.5) == approx(math.log(0.5 / 0.1) / 0.5, rel=0.01)
+    assert model.first_token(1) == math.inf
+
+
+def test_requests_with_room_in_the_batch_wait_only_for_prompts():
+    assert MODEL.queue_delay(20, free_places=50) == approx(1)
+    assert MODEL.queue_delay(20) == approx(3.4)
+
+
+@given(ttft=st.floats(0.1, 30), itl=st.floats(0.011, 0.2), slots=st.integers(1, 2000))
+def test_capacity_is_the_highest_rate_that_keeps_the_objectives(ttft, itl, slots):
+    model = replace(MODEL, slots=slots, objectives=Objectives(ttft, itl))
+    below, above = 0.99 * model.capacity, 1.01 * model.capacity
+    assert model.capacity <= model.throughput
+    assert (model.first_token(below) <= ttft and model.token_gap(below) <= itl) or below < 0.1
+    assert model.first_token(above) > ttft or model.token_gap(above) > itl
+
+
+def test_an_objective_out_of_reach_changes_nothing():
+    model = replace(MODEL, objectives=Objectives(ttft=0.05, itl=0.01))
+    assert (model.out_of_reach, model.capacity) == (("ttft", "itl"), MODEL.throughput)
+
+
+def test_the_first_advice_for_slots_is_more_slots():
+    more_slots, more_replicas = changes(MODEL, 7)
+    assert (more_slots.slots, more_slots.pool) == (40, None)
+    assert more_slots.forecast.load.likely == approx(7 * 0.095)
+    assert more_replicas.replicas == 2
+
+
+def test_a_change_that_would_only_meet_the_next_limit_is_not_advised():
+    assert [change.replicas for change in changes(MODEL, 20)] == [5]  # prompts and tokens alone take 1.4 s a second
+    both = changes(replace(MODEL, shape=MODEL.shape._replace(pool_share=0.08)), 7)[0]
+    assert (both.slots, both.pool) == (40, 3.5)
+    slow_tokens = replace(MODEL, objectives=Objectives(itl=0.017))
+    assert [change.slots for change in changes(slow_tokens, 7)] == [None]
+
+
+def test_a_larger_cache_is_advised_only_on_evidence():
+    model = replace(MODEL, shape=Shape(4000, 3800, 8, 0.1))
+    assert [change.pool for change in changes(model, 3)] == [None]
+    best = changes(model, 3, {2: 0.1, 4: 0.8, 8: 0.9, math.inf: 0.9})[0]
+    assert (best.pool, best.hit_ratio) == (4, 0.8)
+
+
+def test_only_an_unlimited_cache_is_no_advice():
+    model = replace(MODEL, shape=Shape(4000, 3800, 8, 0.1))
+    assert [change.pool for change in changes(model, 3, {2: 0.05, math.inf: 0.9})] == [None]
+
+
+def test_a_forecast_far_beyond_what_was_seen_is_a_range():
+    seen = replace(MODEL, seen_batch=10)
+    assert len(set(forecast(seen.with_slots(15), 7).load)) == 1
+    low, likely, high = forecast(seen.with_slots(60), 7).load
+    assert low < likely < high
+
+
+@pytest.mark.parametrize(("load", "replicas"), [(0, 0), (0.7, 1), (0.71, 2), (2.1, 3), (67.5, 97)])
+def test_replicas(load, replicas):
+    assert replicas_needed(load) == replicas

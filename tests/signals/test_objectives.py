@@ -1,0 +1,48 @@
+"""Latency objectives, on a real vLLM whose answers slow long before anything queues."""
+
+from pytest import approx
+
+from tests.signals.runs import causes, load, loads, ranks
+
+WIDE, NARROW = "traffic/vllm-0.36.0-sweep-wide", "traffic/vllm-0.36.0-sweep-narrow"
+
+
+def test_slow_tokens_are_saturation_only_with_an_objective():
+    assert causes(ranks(WIDE, 0, 130, slo_itl=0.045)) == {None}
+    assert causes(ranks(WIDE, 145, 165, slo_itl=0.045)) == {"decode"}
+    assert causes(ranks(WIDE, 0, 165)) == {None}
+
+
+def test_load_reaches_one_where_the_objective_is_just_kept():
+    # The clients of this step saw 39 ms.
+    assert load(ranks(WIDE, 112, 130, slo_itl=0.039)) == approx(1, abs=0.15)
+
+
+def test_the_slowdown_is_told_with_no_objective():
+    assert ranks("faults/slow-decode")[-1].latency.slowdown > 5
+    assert ranks(WIDE, 55, 60)[-1].latency.slowdown < 1.5
+
+
+def test_an_objective_out_of_reach_buys_no_replicas():
+    seen = ranks(WIDE, 20, 165, slo_itl=0.005, slo_ttft=0.01)
+    assert {rank.latency.out_of_reach for rank in seen} == {("ttft", "itl")}
+    assert loads(seen) == approx(loads(ranks(WIDE, 20, 165)))
+
+
+def test_an_objective_for_first_tokens_lowers_capacity():
+    # The clients' 90th percentile was 0.15 s at the second step and 1.3 s at the third.
+    settings = {"slo_ttft": 1, "max_concurrency": 8}
+    assert causes(ranks(NARROW, 0, 130, **settings)) == {None}
+    assert load(ranks(NARROW, 112, 130, **settings)) < 0.9 < 1 < load(ranks(NARROW, 147, 165, **settings))
+    assert causes(ranks(NARROW, 175, 210, **settings)) == {"slots"}
+
+
+def test_a_lenient_objective_tolerates_a_queue():
+    assert causes(ranks(NARROW, 0, 190, slo_ttft=30)) == {None}
+
+
+def test_attainment_claims_nothing_within_the_bucket_around_the_objective():
+    rank = ranks(NARROW, slo_ttft=2)[-1]
+    counts, latency = dict(zip(*rank.reading.first_token[:2], strict=True)), rank.latency
+    assert latency.counted_at == {"ttft": 1}
+    assert latency.good["ttft"] == counts[1] < counts[2.5] == latency.counted["ttft"] - latency.bad["ttft"]
