@@ -151,7 +151,7 @@ def test_a_large_pool_is_assumed_to_have_a_large_gpus_slots():
     [
         ("gpu/overload-pro6000-qwen32b", 26, 29.5, 2.5, 7),  # 5.1, and no request has ended yet
         ("gpu/overload-pro6000-llama8b", 16, 29.5, 1.7, 2.5),  # 2.0
-        ("gpu/overload-rtx4090-llama8b", 20, 29.5, 5, 7.5),  # 6.2
+        ("gpu/overload-rtx4090-llama8b", 15, 29.5, 5, 7.5),  # 6.2
         ("systems/dynamo-worker-kv", 30, 34, 1.8, 2.8),  # 2.3, with no token counters
     ],
 )

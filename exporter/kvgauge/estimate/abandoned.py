@@ -4,13 +4,12 @@ import math
 from collections import deque
 
 from kvgauge.estimate.flow import Flow
-from kvgauge.estimate.history import RECENT, History
+from kvgauge.estimate.history import History
+from kvgauge.estimate.scales import CLEARLY_MORE, ENOUGH, MEMORY, RARELY, REAL_WAIT, RECENT
 from kvgauge.reading import Reading
 
 _CALL_MEMORY = 100  # requests over which the API calls per request are averaged
 _POLLS_ON_THE_WAY = 3
-_IMPATIENCE = 1.0  # seconds; no client gives up sooner
-_SURPLUS = 1.25  # a queue this much longer than the arrivals explain is beyond the error of a mean wait
 
 
 class AbandonedRequests:
@@ -19,7 +18,7 @@ class AbandonedRequests:
         self._unseen = _Balance(0)
         # A gateway may render each request before it sends it. Earlier aborts can only add a fraction to that.
         requests = lifetime.started + lifetime.rejected
-        calls_each = max(math.floor(lifetime.received / requests + 0.1), 1) if requests else 1
+        calls_each = max(math.floor(lifetime.received / requests + RARELY), 1) if requests else 1
         self._requests = min(max(requests, 1), _CALL_MEMORY)
         self._calls = self._requests * calls_each
 
@@ -70,7 +69,7 @@ class _Balance:
         self._surpluses.append(self.count - expected + self._settled)
         lasting = min(self._surpluses)
         # Between slow scrapes there is no waiting for that. Where requests waited, all but the latest are gone.
-        if flow.seconds > RECENT / 2 and flow.first_token_seconds >= _IMPATIENCE * flow.started:
+        if flow.seconds > RECENT / 2 and flow.first_token_seconds >= REAL_WAIT * flow.started:
             lasting = max(lasting, self._surpluses[-1] - max(flow.received, flow.started) / flow.seconds)
         gone = math.floor(max(lasting - self._settled, 0))
         self.count, self._settled = self.count - gone, self._settled + gone
@@ -79,15 +78,15 @@ class _Balance:
 
 def _left_the_queue(flow: Flow, history: History) -> float:
     """Little's law: a level queue holds the arrivals of one wait. If it holds more, some left unseen."""
-    lately, whole = history.flow(RECENT / 2), history.flow(RECENT * 2)
+    lately, whole = history.flow(RECENT / 2), history.flow(MEMORY)
     if (
-        not (lately.started and min(whole.started, whole.seconds) > RECENT)
+        not (lately.started and whole.started >= ENOUGH and whole.seconds > RECENT)
         or whole.preemptions
         or history.queue_stood < whole.seconds
     ):
         return 0
     waits = lately.first_token_seconds / lately.started, whole.first_token_seconds / whole.started
-    if not _IMPATIENCE <= min(waits) <= max(waits) <= min(_SURPLUS * min(waits), whole.seconds):
+    if not REAL_WAIT <= min(waits) <= max(waits) <= min(CLEARLY_MORE * min(waits), whole.seconds):
         return 0
     arrivals, seen = whole.waiting_seconds / max(waits), whole.arrivals - whole.abandoned
-    return (arrivals - seen) * flow.seconds / whole.seconds if arrivals > _SURPLUS * max(seen, whole.started) else 0
+    return (arrivals - seen) * flow.seconds / whole.seconds if arrivals > CLEARLY_MORE * max(seen, whole.started) else 0

@@ -9,11 +9,11 @@ from collections import deque
 from typing import NamedTuple
 
 from kvgauge.estimate.flow import Flow
-from kvgauge.estimate.history import RECENT, History
+from kvgauge.estimate.history import History
+from kvgauge.estimate.scales import LONG_MEMORY, MEMORY, RARELY
 
 # Odds against independent arrivals. Frequent polls give chance many tries, and a real level soon beats any odds.
 _ODDS_AT_ONE_SECOND, _LEAST_ODDS = 5000.0, 4.0
-_LOOKS = 300  # kept of a standing queue
 
 
 class _Look(NamedTuple):
@@ -23,14 +23,14 @@ class _Look(NamedTuple):
 
 class FixedClients:
     def __init__(self) -> None:
-        self._looks: deque[_Look] = deque(maxlen=_LOOKS)
+        self._looks: deque[_Look] = deque(maxlen=int(LONG_MEMORY))  # at most one a second
         self._last_look = self._confirmed = -math.inf
 
     def count(self, history: History, flow: Flow) -> float | None:
         """How many requests they keep in the engine, or None if arrivals are independent."""
         now, lately = history.now, history.flow(math.inf)
         # Timeouts and refusals hold a queue level too.
-        if history.queue_began is None or flow.guessed or lately.abandoned + lately.rejected > lately.finished / 10:
+        if history.queue_began is None or flow.guessed or lately.abandoned + lately.rejected > RARELY * lately.finished:
             self._looks.clear()
             self._confirmed = -math.inf
         elif flow.finished or not self._looks:
@@ -45,7 +45,7 @@ class FixedClients:
 
     def _is_fixed(self, t: float) -> bool:
         """When their number changes, it takes a while to show that the new one is level too."""
-        return t - self._confirmed <= 2 * RECENT
+        return t - self._confirmed <= MEMORY
 
 
 def _odds_against_chance(looks: deque[_Look]) -> float:

@@ -6,15 +6,13 @@ seconds per step = step + decode x requests in the batch + prefill x prompt toke
 import math
 
 from kvgauge.estimate.flow import Flow
+from kvgauge.estimate.scales import ENOUGH, HANDFUL
 from kvgauge.model.cost import Cost
 
 _Vector = tuple[float, float, float]
 
 _MEMORY = 60.0  # seconds of work
-_FEWEST_POLLS = 20
 _NOISE = 0.15  # of a timing, relative to itself
-# Batches below this size run on other kernels, and say little about the full batch that capacity depends on.
-_SMALL_BATCH = 4
 
 
 class CostFit:
@@ -23,7 +21,6 @@ class CostFit:
     def __init__(self) -> None:
         self._equations = [[0.0] * 4 for _ in range(3)]
         self._prefill_bound: float | None = None  # seconds per token of the last prefills timed
-        self._prefill_time = 0.0
         self._has_gaps = False
         self._untimed = Flow()
         self.cost: Cost | None = None
@@ -34,7 +31,7 @@ class CostFit:
         self._untimed = decoding if flow.decoded > flow.started and not flow.gaps else Flow()
         if not (flow.gap_seconds or flow.prefill_seconds):
             return
-        fade = math.exp(-min(flow.seconds / _MEMORY, 1 / _FEWEST_POLLS))
+        fade = math.exp(-min(flow.seconds / _MEMORY, 1 / (2 * ENOUGH)))
         self._equations = [[term * fade for term in row] for row in self._equations]
         self._add_prefills(flow, computed_per_request)
         self._add_gaps(decoding)
@@ -58,7 +55,7 @@ class CostFit:
         # Whether one step or two go by depends on the scheduler, and that error does not average out.
         noise = math.hypot(seconds * _NOISE * (1 + 2 * together), 3 * step)
         self._add(flow, (1, batch - 1, tokens / count * max(together, 1)), seconds, noise)
-        self._prefill_bound, self._prefill_time = flow.prefill_seconds / tokens, seconds
+        self._prefill_bound = flow.prefill_seconds / tokens
 
     def _add_gaps(self, flow: Flow) -> None:
         if not (flow.gaps and flow.gap_seconds):
@@ -68,10 +65,12 @@ class CostFit:
         # A prefill holds up the other requests that are decoding; how many there were is only roughly known.
         present = max(flow.running_before + flow.started, 1)
         others = flow.gap_seconds / flow.seconds * (1 - 1 / present) if flow.seconds else batch - 1
+        others = min(others, 2 * batch)  # a cached page brings many seconds of gaps at once
         prefill = self.cost.prefill if self.cost else min(self._prefill_bound or 0, 1)
         doubt = prefill * flow.prefilled / flow.gaps * math.sqrt(batch)
-        noise = math.hypot(seconds * _NOISE * max(math.sqrt(20 / flow.gaps), 1), doubt)
-        noise *= 1 + _SMALL_BATCH / batch
+        noise = math.hypot(seconds * _NOISE * max(math.sqrt(2 * ENOUGH / flow.gaps), 1), doubt)
+        # Small batches run on other kernels, and say little about the full batch that capacity depends on.
+        noise *= 1 + HANDFUL / batch
         # Gaps are averaged over tokens, so the fuller steps count more.
         self._add(flow, (1, max(batch, 1 + others), flow.prefilled * others / flow.gaps), seconds, noise)
 
@@ -85,7 +84,10 @@ class CostFit:
         # Until the batch size has varied: a decoded token is a prompt token's arithmetic, and as much in reading KV.
         _accumulate(equations, (0, 1, -2), 0, scale)
         # Until decoding has been timed, as it never is for embeddings: a prompt's time is its own, and not the step's.
-        _accumulate(equations, (1, 0, 0), 0, 0.05 if self._has_gaps or bound is None else self._prefill_time / 100)
+        if not self._has_gaps:
+            _accumulate(equations, (1, 0, 0), 0, scale)
+        # A step takes tens of milliseconds at most.
+        _accumulate(equations, (1, 0, 0), 0, 0.05)
         _accumulate(equations, (0, 0, 1), 0, 10 * scale)
         return Cost(*_non_negative_solution(equations))
 

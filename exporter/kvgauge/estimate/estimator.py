@@ -6,7 +6,8 @@ from kvgauge.estimate.arrivals import Arrivals
 from kvgauge.estimate.clients import FixedClients
 from kvgauge.estimate.cost import CostFit
 from kvgauge.estimate.flow import Flow
-from kvgauge.estimate.history import RECENT, History
+from kvgauge.estimate.history import History
+from kvgauge.estimate.scales import CLEARLY_MORE, HANDFUL, REAL_WAIT, RECENT
 from kvgauge.estimate.shape import RecentShape
 from kvgauge.estimate.slots import SlotLimit
 from kvgauge.estimate.speed import Speed
@@ -14,7 +15,6 @@ from kvgauge.model.cost import Cost
 from kvgauge.model.engine import USUAL_PROMPT_SPREAD, EngineModel, Objectives, Shape
 from kvgauge.rank import Saturation, SlotsSource
 
-_REAL_QUEUE = 0.75  # seconds; a shorter one may have run dry between two polls
 _PROMPT_TOKENS_PER_DECODED = 10  # what a decoded token costs at full load, on an engine that times nothing
 
 
@@ -84,12 +84,12 @@ class Estimator:
         self._unreported = Flow() if last.stalled else self._unreported.plus(flow)
         if (not flow.progress and (now.running or now.waiting)) or (now.waiting and flow.uncounted_prompt):
             return
-        queued = last.saturated if last.queue_delay is None else last.queue_delay >= _REAL_QUEUE
-        stood = history.queue_outlasted_poll or history.queue_stood > 1.5 * flow.seconds
+        queued = last.saturated if last.queue_delay is None else last.queue_delay >= REAL_WAIT
+        stood = history.queue_outlasted_poll or history.queue_stood > CLEARLY_MORE * flow.seconds
         flow, self._unreported = self._unreported, Flow()
         at_limit = bool(queued) and stood and flow.progress and not short_of_work
         self._shape.add(flow)
-        if last.clients_give_up and flow.admitted > 1.25 * (flow.prefilled + flow.hits):
+        if last.clients_give_up and flow.admitted > CLEARLY_MORE * (flow.prefilled + flow.hits):
             return  # time went into prompts that were given up before they were counted
         self._fit.add(flow, self._shape.computed, busy=at_limit)
         self._speed.add(flow, self._batch if at_limit else None)
@@ -130,5 +130,5 @@ def _is_overtaken(history: History) -> bool:
     if not (skipped and lately.started and lately.first_token_seconds):
         return False
     # In a fair queue, all that wait arrived after those that have just started.
-    since = history.arrivals_within(min(lately.first_token_seconds / lately.started + lately.seconds / 2, 60))
-    return since is not None and skipped > max(2 * since, since + 4)
+    since = history.arrivals_within(lately.first_token_seconds / lately.started + lately.seconds / 2)
+    return since is not None and skipped > max(2 * since, since + HANDFUL)

@@ -4,9 +4,8 @@ import math
 from operator import add, sub
 from typing import NamedTuple
 
+from kvgauge.estimate.scales import CLEARLY_MORE, HANDFUL
 from kvgauge.reading import Reading, Totals
-
-_SEVERAL_TOKENS = 1.25  # per step and request: more than timing noise explains, so decoding is speculative
 
 
 class Flow(NamedTuple):
@@ -56,10 +55,6 @@ class Flow(NamedTuple):
         return bool(self.decoded or self.prefilled or self.steps or self.finished)
 
     @property
-    def knocks(self) -> float:
-        return self.received
-
-    @property
     def uncounted_prompt(self) -> bool:
         """The pool is being filled by a long prompt, which vLLM counts only at its first token."""
         return self.pool_growth > 2 * (self.stored + self.hits)
@@ -72,9 +67,6 @@ class Flow(NamedTuple):
 
     def times(self, factor: float) -> "Flow":
         return Flow._make([amount * factor for amount in self])
-
-    def then(self, later: "Flow", memory: float) -> "Flow":
-        return self.fading_sum(later, later.seconds / memory)
 
     def fading_sum(self, later: "Flow", age: float) -> "Flow":
         """This flow, weighted by exp(-age), plus the later one."""
@@ -153,10 +145,10 @@ def _as_single_tokens(flow: Flow, seconds: float, running: float, totals: Totals
     if not (flow.gaps and flow.steps) or totals.finished is None:
         return flow
     tokens_per_gap = (flow.decoded - flow.started) / flow.gaps
-    if tokens_per_gap > _SEVERAL_TOKENS and totals.decoded_tokens == totals.generation_tokens:  # vLLM times each step
+    if tokens_per_gap > CLEARLY_MORE and totals.decoded_tokens == totals.generation_tokens:  # vLLM times each step
         return flow._replace(steps=flow.steps * tokens_per_gap, gaps=flow.gaps * tokens_per_gap)
     decoding = flow.gap_seconds / seconds  # the mean batch, if the engine never paused
-    if min(running, decoding) >= 3 and flow.decoded / flow.steps > _SEVERAL_TOKENS * decoding:
+    if min(running, decoding) >= HANDFUL and flow.decoded / flow.steps > CLEARLY_MORE * decoding:
         return flow._replace(steps=flow.decoded / decoding)
     return flow
 

@@ -4,11 +4,8 @@ from bisect import bisect_left
 from typing import NamedTuple
 
 from kvgauge.estimate.flow import Flow, live_usage
+from kvgauge.estimate.scales import HANDFUL, JITTER, RARELY, RECENT
 from kvgauge.reading import Reading
-
-JITTER = 0.25  # polls come a little early or late; a window of 10 s should reach the point from 10.02 s ago
-RECENT = 10.0  # seconds that count as "now": long enough to hold several steps and requests
-_FEWEST_POINTS = 5
 
 
 class Point(NamedTuple):
@@ -49,7 +46,7 @@ class History:
     def add(self, t: float, reading: Reading, flow: Flow) -> None:
         fresh, pace = _is_fresh(flow, self.reading, reading), reading.pace
         self.points.append(_point(t, reading, fresh, self.now.flow.plus(flow)))
-        del self.points[: max(min(self._index(self._horizon), len(self.points) - _FEWEST_POINTS), 0)]
+        del self.points[: max(min(self._index(self._horizon), len(self.points) - HANDFUL - 1), 0)]
         self.reading = reading
         self.queue_began = None if not _has_queue(reading) else t if self.queue_began is None else self.queue_began
         # A slow gauge repeats itself until its next refresh; that is no second look at the queue.
@@ -64,7 +61,7 @@ class History:
         """The recent points at which there was a queue to speak of, or else the latest."""
         points = [point for point in self.recent(RECENT) if point.t >= self.now.t - RECENT - JITTER]
         longest = max(point.waiting for point in points)
-        return [point for point in points if point.waiting >= longest / 5] if longest else [self.now]
+        return [point for point in points if point.waiting >= RARELY * longest] if longest else [self.now]
 
     def flow(self, seconds: float) -> Flow:
         return self.now.flow.minus(self.points[self._index(seconds)].flow)

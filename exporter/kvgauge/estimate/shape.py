@@ -3,12 +3,8 @@
 import math
 
 from kvgauge.estimate.flow import Flow
+from kvgauge.estimate.scales import CLEARLY_MORE, ENOUGH, HANDFUL, MEMORY, RARELY, SIGMAS
 from kvgauge.model.engine import Shape
-
-_MEMORY = 20.0  # seconds, stretched until they hold _ENOUGH requests and a whole batch
-_ENOUGH = 12
-_LATEST = 0.1  # of that memory: the requests that are tested for being of a new kind
-_CHANGE = 2.5  # standard errors by which they must differ. Sizes vary by about their mean.
 
 
 class RecentShape:
@@ -23,14 +19,17 @@ class RecentShape:
     def add(self, flow: Flow) -> None:
         if not (flow.progress or flow.running_seconds):  # an idle engine keeps the shape that it last saw
             return
-        ended = max(flow.finished, flow.started - flow.batch_growth)
-        age = min(flow.seconds / _MEMORY, ended / max(_ENOUGH, flow.running_before))
+        # The memory stretches until it holds enough requests, and a whole batch of them.
+        ended = flow.finished + min(flow.abandoned, flow.started)
+        age = min(flow.seconds / MEMORY, ended / max(ENOUGH, flow.running_before))
         self._sum = self._sum.fading_sum(flow, age)
-        self._latest = latest = self._latest.fading_sum(flow, min(flow.seconds / _MEMORY / _LATEST, ended / 4))
+        # The latest few are tested for being of a new kind.
+        self._latest = latest = self._latest.fading_sum(flow, min(flow.seconds / MEMORY / RARELY, ended / HANDFUL))
         if _differs(latest.prefilled, latest.started, self._sum.prefilled, self._sum.started) or _differs(
             latest.output_tokens, latest.finished, self._sum.output_tokens, self._sum.finished
         ):
             self._sum = latest
+        self._sum = _with_longer_answers(self._sum, flow.running_before + flow.batch_growth)
 
     @property
     def computed(self) -> float:
@@ -64,14 +63,24 @@ class RecentShape:
         if total.finished > 0 and (cut_short or total.abandoned < total.finished):
             output = max(output, total.output_tokens / total.finished)
         share = (prompt + output / 2) / capacity_tokens if capacity_tokens and self.counted else None
-        if total.usage_by_running and total.running_squared >= 4:
+        if total.usage_by_running and total.running_squared >= HANDFUL:
             # The slope of usage against running requests. Full moments count most, as prefixes are then shared.
             share = total.usage_by_running / total.running_squared
         return Shape(max(prompt, computed), computed, output, share)
 
 
+def _with_longer_answers(total: Flow, running: float) -> Flow:
+    """If the running requests are far longer already than those that ended, the latter are counted at that length."""
+    if running < HANDFUL or total.abandoned >= 1 or not total.output_tokens:
+        return total
+    restated = (total.decoded - total.output_tokens) / running * total.finished
+    if restated < CLEARLY_MORE * total.output_tokens:
+        return total
+    return total._replace(output_tokens=restated, decoded=total.decoded + restated - total.output_tokens)
+
+
 def _differs(tokens: float, requests: float, usual_tokens: float, usual_requests: float) -> bool:
-    if requests < _ENOUGH / 2 or not (tokens and usual_tokens):
+    if requests < ENOUGH / 2 or not (tokens and usual_tokens):
         return False
     # A fading sum of n requests is as steady as a plain sum of 2n.
-    return abs(math.log(tokens / requests / (usual_tokens / usual_requests))) > _CHANGE / math.sqrt(2 * requests)
+    return abs(math.log(tokens / requests / (usual_tokens / usual_requests))) > SIGMAS / math.sqrt(2 * requests)

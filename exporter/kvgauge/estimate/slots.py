@@ -2,14 +2,13 @@
 
 import math
 
+from kvgauge import limits
 from kvgauge.estimate.history import History
+from kvgauge.estimate.scales import HANDFUL, MOSTLY
 from kvgauge.model.engine import PREFILL_BOUND, Shape
 from kvgauge.rank import SlotsSource
 
-_MOSTLY_FULL = 0.8  # from here on the pool may be what keeps requests out
 _SHORT_ANSWER = 24  # tokens; so many such requests leave at each step that a slot limit wavers like the token budget
-_FLAT = 0.7  # share of the looks at a queue that must find the batch at its limit
-_MOST_MODELS = 4096
 
 
 class SharedLimits:
@@ -44,7 +43,7 @@ class SlotLimit:
             and _keeps_out(self.peak, history, shape, prompt_share)
         ):
             self._peak_is_limit = True
-            if len(self._shared) < _MOST_MODELS:
+            if len(self._shared) < limits.RANKS:
                 self._shared[key] = self.peak
         if self._peak_is_limit:
             return self.peak, "learned"
@@ -62,15 +61,15 @@ def stands_at(limit: float, history: History, shape: Shape | None) -> bool:
     # The gauge is read after finished requests have left and before their places are taken.
     leaving = 2 * limit / shape.output if shape and shape.output else 0
     leaving += math.sqrt(leaving) * (leaving > 1)
-    flat = sum(point.running >= limit - max(leaving, min(limit / 4, 1)) for point in points)
-    return limit > 0 and flat >= _FLAT * len(points)
+    flat = sum(point.running >= limit - max(leaving, min(limit / HANDFUL, 1)) for point in points)
+    return limit > 0 and flat >= MOSTLY * len(points)
 
 
 def _keeps_out(peak: float, history: History, shape: Shape | None, prompt_share: float) -> bool:
     """Whether requests have more than once been kept out at the highest count ever run, for no other reason."""
     pool_share = (shape and shape.pool_share) or history.now.usage / max(history.now.running, 1)
     short_answers = shape is not None and shape.output < _SHORT_ANSWER
-    if prompt_share >= (0.5 if short_answers else PREFILL_BOUND) or peak * pool_share > _MOSTLY_FULL:
+    if prompt_share >= (0.5 if short_answers else PREFILL_BOUND) or peak * pool_share > MOSTLY:
         return False
     at_peak = [point for point in history.points if point.fresh and point.running >= peak - 1]
     return sum(point.running + point.waiting > peak for point in at_peak) >= 2 and stands_at(peak, history, shape)

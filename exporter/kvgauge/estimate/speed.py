@@ -3,12 +3,10 @@
 import math
 
 from kvgauge.estimate.flow import Flow
+from kvgauge.estimate.scales import JITTER, LONG_MEMORY, MEMORY, RECENT
 from kvgauge.model.cost import Cost
 
-_MEMORY = 15.0  # seconds at the limit
-_FORGET = 180.0  # seconds after which the fitted costs count again: the engine's speed may have changed
 _PRIOR_WEIGHT_SECONDS = 2.0  # the fitted costs weigh as much as this long at the limit
-_MEASURED = 5.0  # seconds at the limit that make capacity a measurement
 _SLOWEST = 0.2  # an engine that does less than this of its usual work is failing, and not just slow
 
 
@@ -19,11 +17,11 @@ class Speed:
 
     def add(self, flow: Flow, batch_at_limit: float | None) -> None:
         """`batch_at_limit` is the full batch if this flow was all that the engine could do, and otherwise None."""
-        self._lately = self._lately.fading_sum(flow, flow.seconds / _MEMORY)
+        self._lately = self._lately.fading_sum(flow, flow.seconds / MEMORY)
         if batch_at_limit:
-            self.at_limit, self._batch_at_limit = self.at_limit.fading_sum(flow, flow.seconds / _MEMORY), batch_at_limit
-        elif self.at_limit.seconds:
-            self.at_limit = self.at_limit.times(math.exp(-flow.seconds / _FORGET))
+            self.at_limit, self._batch_at_limit = self.at_limit.fading_sum(flow, flow.seconds / MEMORY), batch_at_limit
+        elif self.at_limit.seconds:  # the engine's speed may change, and only the fitted costs would show it
+            self.at_limit = self.at_limit.times(math.exp(-flow.seconds / LONG_MEMORY))
 
     def over(self, cost: Cost, batch: float) -> float:
         """Work done at the limit, over what this cost foretells."""
@@ -31,10 +29,10 @@ class Speed:
         work = cost.seconds(seen.prefilled, seen.decoded, self._batch_at_limit)
         at_limit = (work + _PRIOR_WEIGHT_SECONDS) / (seen.seconds + _PRIOR_WEIGHT_SECONDS)
         # Whatever the costs say, the engine can do what it is doing.
-        shown = cost.seconds(lately.prefilled, lately.decoded, batch) / (lately.seconds + _PRIOR_WEIGHT_SECONDS / 4)
+        shown = cost.seconds(lately.prefilled, lately.decoded, batch) / (lately.seconds + 2 * JITTER)
         return max(at_limit, shown, _SLOWEST)
 
     def confirms(self, throughput: float) -> bool:
         """Whether requests like the present ones have been served at about this rate under a queue."""
         seen = self.at_limit
-        return seen.seconds >= _MEASURED and throughput / 2 < seen.finished / seen.seconds < throughput * 2
+        return seen.seconds >= RECENT / 2 and throughput / 2 < seen.finished / seen.seconds < throughput * 2

@@ -4,7 +4,8 @@ import math
 
 from kvgauge.estimate.estimator import Estimate
 from kvgauge.estimate.flow import Flow
-from kvgauge.estimate.history import JITTER, RECENT, History
+from kvgauge.estimate.history import History
+from kvgauge.estimate.scales import HANDFUL, JITTER, MOSTLY, RARELY, RECENT
 from kvgauge.signals import thresholds
 
 
@@ -14,7 +15,8 @@ def tolerated_delay(setting: float | None, estimate: Estimate) -> float:
         return setting or thresholds.TOLERATED_DELAY
     if model.objectives.ttft and "ttft" not in model.out_of_reach:
         return model.objectives.ttft - model.first_token(0)
-    return max(thresholds.TOLERATED_DELAY, thresholds.TOLERATED_PREFILLS * model.cost.prefill * model.shape.computed)
+    # Any busy engine makes a request wait for a few other prompts.
+    return max(thresholds.TOLERATED_DELAY, HANDFUL * model.cost.prefill * model.shape.computed)
 
 
 class Alarm:
@@ -37,8 +39,10 @@ class Alarm:
         now, age = history.now, history.now.t - history.gauges_read
         if delay is None:
             # A queue of under a tenth of the batch may be new requests at every look.
-            stands = history.queue_stood >= max(thresholds.HOLD, tolerated) and not 0 < now.waiting < now.running / 10
-            return (stands or now.waiting > max(now.running, thresholds.HANDFUL)) and age < thresholds.STALE_GAUGE
+            stands = (
+                history.queue_stood >= max(thresholds.HOLD, tolerated) and not 0 < now.waiting < RARELY * now.running
+            )
+            return (stands or now.waiting > max(now.running, HANDFUL)) and age < thresholds.OLDEST_PAGE
         # The queue has been served since the gauge was read.
         return delay - age >= tolerated * (thresholds.RELEASE if self._on else 1)
 
@@ -54,7 +58,7 @@ class Alarm:
         if flow.seconds > thresholds.HOLD and history.before.waiting > history.now.waiting:
             return False  # between slow scrapes, they tell of a queue that has drained since
         model, now = estimate.model, history.now
-        busy = model and ((estimate.arrivals or 0) >= thresholds.BUSY * model.throughput or now.running >= model.batch)
+        busy = model and ((estimate.arrivals or 0) >= MOSTLY * model.throughput or now.running >= model.batch)
         return bool(busy or history.flow(RECENT).waiting_seconds)
 
 

@@ -4,9 +4,10 @@ import math
 from statistics import median
 
 from kvgauge.estimate.estimator import Estimate
-from kvgauge.estimate.history import RECENT, History
+from kvgauge.estimate.history import History
+from kvgauge.estimate.scales import CLEARLY_MORE, MEMORY, MOSTLY, RECENT
 from kvgauge.estimate.slots import stands_at
-from kvgauge.model.engine import PREFILL_BOUND
+from kvgauge.model.engine import PREFILL_BOUND, USABLE_POOL
 from kvgauge.rank import Cause, Trend
 from kvgauge.signals import thresholds
 
@@ -24,7 +25,7 @@ class CauseWatch:
         backlog = self._cause in ("stall", "adapters") and trend not in ("growing", "steady")
         if self._cause is None:
             self._began = t
-        hold = RECENT * 2 if self._cause == "stall" else min(thresholds.HOLD, (t - self._began) / 2)
+        hold = MEMORY if self._cause == "stall" else min(thresholds.HOLD, (t - self._began) / 2)
         if found in (None, "stall", self._cause) or (t - self._confirmed >= hold and not backlog):
             self._cause, self._confirmed = found, t
         elif backlog:
@@ -39,24 +40,27 @@ def binding_limit(history: History, estimate: Estimate) -> Cause:
         return "kv"
     if model and not points[-1].waiting:
         return model.limit  # requests are refused or slowed before a queue forms
+    in_prefill = estimate.prompt_share >= PREFILL_BOUND and not estimate.overtaken
+    if in_prefill and min(point.usage for point in points) < MOSTLY:
+        return "prefill"
     is_known = estimate.slots_source != "assumed"
-    if is_known and stands_at(estimate.slots, history, shape) and estimate.prompt_share < PREFILL_BOUND:
+    if is_known and stands_at(estimate.slots, history, shape):
         return "slots"
     usage, running = median(point.usage for point in points), median(point.running for point in points)
     request = (shape and shape.pool_share) or usage / max(running, 1)
     # Requests of one size come and go in waves, so a pool that binds need not be full at every look.
-    room = 1 - max(point.usage for point in history.recent(2 * RECENT)) if usage > thresholds.BUSY else 1 - usage
-    if usage > thresholds.POOL_IN_USE and room < thresholds.ROOM_FOR_REQUESTS * max(request, 0.05):
+    room = 1 - max(point.usage for point in history.recent(MEMORY)) if usage > MOSTLY else 1 - usage
+    if usage > thresholds.POOL_IN_USE and room < CLEARLY_MORE * max(request, 1 - USABLE_POOL):
         return "kv"
     if estimate.overtaken:
         return "adapters"
-    if estimate.prompt_share >= PREFILL_BOUND:
+    if in_prefill:
         return "prefill"
     # SGLang queues with room in the pool, which it keeps for running requests to grow.
     if model and model.limit == "kv" and usage > thresholds.POOL_IN_USE:
         return "kv"
     limit = estimate.slots if is_known else max(point.running for point in history.points)
-    near_limit = max(running, history.now.running) >= thresholds.BUSY * limit
+    near_limit = max(running, history.now.running) >= MOSTLY * limit
     if reading.skipped and (reading.adapters or 0) >= (reading.adapter_slots or math.inf):
         return "slots" if stands_at(limit, history, shape) else "adapters"
     # A batch that is short of every limit is held back by the prompt tokens allowed per step.

@@ -1,11 +1,10 @@
 """Trouble inside the engine that delays no request yet: leaked KV blocks, and draft tokens that are all rejected."""
 
 from kvgauge.estimate.flow import Flow
-from kvgauge.estimate.history import RECENT, History
+from kvgauge.estimate.history import History
+from kvgauge.estimate.scales import ENOUGH, MEMORY
 from kvgauge.rank import Faults
 from kvgauge.signals import thresholds
-
-_ENOUGH_DRAFT_TOKENS = 200
 
 
 class FaultWatch:
@@ -23,7 +22,7 @@ class FaultWatch:
         if reading.totals.draft_tokens is None:
             return Faults(leaked)
 
-        acceptance, usual = _acceptance(history.flow(2 * RECENT)), _acceptance(self._usual)
+        acceptance, usual = _acceptance(history.flow(MEMORY)), _acceptance(self._usual)
         collapsed = acceptance is not None and acceptance <= thresholds.DRAFT_COLLAPSE * (usual or 0)
         if not collapsed:
             self._usual = self._usual.plus(flow)
@@ -31,4 +30,4 @@ class FaultWatch:
 
 
 def _acceptance(flow: Flow) -> float | None:
-    return min(flow.accepted / flow.drafted, 1) if flow.drafted >= _ENOUGH_DRAFT_TOKENS else None
+    return min(flow.accepted / flow.drafted, 1) if flow.drafted >= ENOUGH**2 else None

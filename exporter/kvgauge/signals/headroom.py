@@ -4,6 +4,7 @@ import math
 from statistics import correlation, linear_regression
 
 from kvgauge.estimate.history import History
+from kvgauge.estimate.scales import JITTER, MEMORY, MOSTLY
 from kvgauge.rank import Workload
 from kvgauge.reading import Reading
 from kvgauge.signals import thresholds
@@ -18,7 +19,7 @@ def requests_that_fit(reading: Reading, workload: Workload) -> float | None:
 
 
 def seconds_until_full(reading: Reading, history: History) -> float | None:
-    points = history.recent(max(thresholds.FILL_TREND, 3 * reading.pace.period))
+    points = history.recent(max(MEMORY, 2 * reading.pace.period + JITTER))
     first, last = points[0], points[-1]
     # Usage that is not known is held as 0, which never rises.
     if reading.headroom is None or last.usage <= first.usage or last.t - first.t < thresholds.HOLD:
@@ -26,7 +27,7 @@ def seconds_until_full(reading: Reading, history: History) -> float | None:
     if last.usage <= points[(len(points) - 1) * 2 // 3].usage or last.t - first.t < 2 * reading.pace.period:
         return None
     times, usages = [point.t for point in points], [point.usage for point in points]
-    if max(usages) - min(usages) < 1e-6 or correlation(times, usages) < thresholds.CLEAR_TREND:
+    if max(usages) - min(usages) < 1e-6 or correlation(times, usages) < MOSTLY:
         return None
     seconds = reading.headroom / linear_regression(times, usages).slope
     return seconds if seconds <= thresholds.FARTHEST else None

@@ -5,7 +5,8 @@ from bisect import bisect_left, bisect_right
 from collections import deque
 
 from kvgauge.estimate.estimator import Estimate
-from kvgauge.estimate.history import RECENT, History
+from kvgauge.estimate.history import History
+from kvgauge.estimate.scales import RECENT
 from kvgauge.model.engine import TTFT_QUANTILE, Objective, Objectives
 from kvgauge.rank import Latency
 from kvgauge.reading import Histogram

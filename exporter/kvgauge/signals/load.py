@@ -2,9 +2,9 @@
 
 from kvgauge.estimate.estimator import Estimate
 from kvgauge.estimate.flow import Flow
-from kvgauge.estimate.history import RECENT, History
+from kvgauge.estimate.history import History
+from kvgauge.estimate.scales import HANDFUL, MOSTLY, RARELY, REAL_WAIT, RECENT
 from kvgauge.rank import Cause, Latency, Saturation, Workload
-from kvgauge.signals import thresholds
 from kvgauge.signals.alarm import Alarm, tolerated_delay
 from kvgauge.signals.cause import CauseWatch, binding_limit
 from kvgauge.signals.queue import queue_delay, queue_trend
@@ -22,7 +22,11 @@ class LoadWatch:
         now, model, lately = history.now, estimate.model, history.flow(RECENT)
         delay, trend = queue_delay(history, estimate), queue_trend(history)
         tolerated = tolerated_delay(self._tolerated_delay, estimate)
-        harm = bool(flow.rejected or stall.stalled or latency.missed)
+        giving_up = lately.abandoned > max(RARELY * lately.arrivals, HANDFUL)  # a few clients always press stop
+        gave_up_waiting = (
+            giving_up and flow.abandoned and history.queue_stood >= tolerated and (delay or 0) >= REAL_WAIT
+        )
+        harm = bool(flow.rejected or gave_up_waiting or stall.stalled or latency.missed)
         saturated = self._alarm.update(history, flow, estimate, delay, tolerated, harm=harm)
         cause = self._cause.update(now.t, _cause(history, estimate, stall, latency) if saturated else None, trend)
 
@@ -36,7 +40,6 @@ class LoadWatch:
         else:  # no rates yet: how full the pool or the batch is
             ratio = min(max(now.usage, now.running / estimate.slots), 1)
 
-        giving_up = lately.abandoned > max(thresholds.GIVING_UP * lately.arrivals, thresholds.HANDFUL)
         saturation = Saturation(
             ratio=max(ratio or 0, 1) if saturated else ratio,
             quality="absent"
@@ -53,7 +56,7 @@ class LoadWatch:
             stall_kind=stall.kind,
             stalled_seconds=stall.seconds,
             clients_give_up=giving_up,
-            nothing_completes=giving_up and lately.finished < thresholds.GIVING_UP * lately.abandoned,
+            nothing_completes=giving_up and lately.finished < RARELY * lately.abandoned,
         )
         return saturation, _workload(history, lately, estimate, demand, clients, cause)
 
@@ -73,7 +76,7 @@ def _demand(
         return arrivals
     # Requests that came together and run for long leave no arrivals meanwhile, but the engine is not idle.
     working = min(model.rate_of(one.prefilled / one.seconds, one.decoded / one.seconds) for one in (flow, lately))
-    demand = max(arrivals, working * thresholds.BUSY)
+    demand = max(arrivals, working * MOSTLY)
     keeps_up = not history.now.waiting and lately.arrivals <= lately.finished
     return min(demand, model.throughput) if keeps_up else demand
 
@@ -109,6 +112,7 @@ def _workload(
         slots_source=estimate.slots_source,
         rests_on_assumed_slots=estimate.slots_source == "assumed"
         and not estimate.measured
+        and cause not in ("kv", "prefill")
         and not (model and model.limit == "prefill"),
         limit=cause or (model.limit if model else None),
         model=timed,

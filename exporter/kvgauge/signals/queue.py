@@ -1,7 +1,8 @@
 """How long a request that arrives now would wait, and which way the queue is going."""
 
 from kvgauge.estimate.estimator import Estimate
-from kvgauge.estimate.history import RECENT, History
+from kvgauge.estimate.history import History
+from kvgauge.estimate.scales import ENOUGH, MOSTLY, RARELY, RECENT
 from kvgauge.model.engine import PREFILL_BOUND
 from kvgauge.rank import Trend
 from kvgauge.signals import thresholds
@@ -22,12 +23,12 @@ def queue_delay(history: History, estimate: Estimate) -> float | None:
         if stuck and now.running and estimate.prompt_share < PREFILL_BOUND and not estimate.measured:
             model = model.with_slots(now.running)
         growing = not history.queue_outlasted_poll or now.running > history.before.running
-        roomy = estimate.cost and growing and now.running < thresholds.BUSY * model.batch
-        delays.append(model.queue_delay(now.waiting, thresholds.BUSY * model.batch - now.running if roomy else 0))
+        roomy = estimate.cost and growing and now.running < MOSTLY * model.batch
+        delays.append(model.queue_delay(now.waiting, MOSTLY * model.batch - now.running if roomy else 0))
     if history.queue_stood and not estimate.measured:  # the rate at which the queue is really being served
         lately = history.flow(min(history.queue_stood, thresholds.HOLD) if estimate.cost else history.queue_stood)
         served = max(lately.started, lately.finished + lately.batch_growth)
-        if served >= 2 * thresholds.HANDFUL or (served > 0 and not estimate.cost):
+        if served >= ENOUGH or (served > 0 and not estimate.cost):
             delays.append(now.waiting * lately.seconds / served)
     return max(delays, default=None)
 
@@ -38,7 +39,7 @@ def queue_trend(history: History) -> Trend | None:
     if not now.waiting or earlier is now:
         return None
     change, later_change = now.waiting - earlier.waiting, now.waiting - halfway.waiting
-    if abs(change) <= max(now.waiting / 10, 1):
+    if abs(change) <= max(RARELY * now.waiting, 1):
         return "steady"
     if change * later_change <= 0:
         return None

@@ -4,7 +4,8 @@ import math
 from typing import NamedTuple
 
 from kvgauge.estimate.flow import Flow, live_usage
-from kvgauge.estimate.history import JITTER, History
+from kvgauge.estimate.history import History
+from kvgauge.estimate.scales import HANDFUL, JITTER, LONG_MEMORY, MEMORY, RARELY
 from kvgauge.model.cost import Cost
 from kvgauge.rank import StallKind
 from kvgauge.reading import DECODE_WORKER, Reading
@@ -42,13 +43,13 @@ class StallWatch:
             admitted = flow.batch_growth + flow.finished > flow.started
             self._usage_at_progress = live_usage(before) if admitted else usage
             self._highest_usage, self._unanswered, quiet = usage, 0, Flow()
-            whole = history.flow(2 * thresholds.STALL)
+            whole = history.flow(MEMORY)
             self._arrival_rate = whole.arrivals / whole.seconds if whole.seconds else 0
         elif now.running and usage > self._highest_usage:  # a long prompt takes its blocks chunk by chunk
             self._highest_usage, quiet = usage, Flow()
         elif not (_scheduled(before) or quiet.received):
             self._usage_at_progress = self._highest_usage = min(usage, live_usage(before))
-            self._arrival_rate *= 0.5 ** (flow.seconds / thresholds.STALL)
+            self._arrival_rate *= math.exp(-flow.seconds / MEMORY)
             quiet = Flow()
         elif _scheduled(now) and not _scheduled(before):
             quiet = Flow()
@@ -61,21 +62,21 @@ class StallWatch:
         work = flow.prefill_seconds / flow.prefills if flow.prefills else 0
         if cost and cost.step * flow.steps + cost.prefill * flow.prefilled > 2 * flow.seconds:
             work = max(work, self._quiet.seconds + flow.seconds)
-        self._longest_step = max(self._longest_step * 0.999**flow.seconds, work)
+        self._longest_step = max(self._longest_step * math.exp(-flow.seconds / LONG_MEMORY), work)
 
     def _patience(self, now: Reading, cost: Cost | None) -> float:
         taken = max(self._highest_usage - self._usage_at_progress, 0)  # by prompts that have given no token yet
         if cost and now.capacity_tokens:
             prompt = taken * now.capacity_tokens * cost.prefill * thresholds.LONG_PROMPT_MARGIN
         else:
-            prompt = thresholds.UNTIMED_PROMPT * min(10 * taken, 1)
+            prompt = thresholds.UNTIMED_PROMPT * min(taken / RARELY, 1)
         is_first_prompt = now.running and now.totals.decoded_tokens == 0 and not now.totals.prompt_tokens
         maybe_cached = now.totals.arrived is not None and not (self._quiet.received or self._quiet.preemptions)
         return max(now.pace.period, now.pace.linger) + max(
             thresholds.STALL,
-            1.5 * self._longest_step,
+            2 * self._longest_step,
             thresholds.UNTIMED_PROMPT if is_first_prompt else prompt,
-            thresholds.CACHED_PAGE if maybe_cached else 0,
+            thresholds.OLDEST_PAGE if maybe_cached else 0,
         )
 
     def _kind(self, history: History) -> StallKind | None:
@@ -100,7 +101,7 @@ class StallWatch:
             return "frozen" if self._unanswered >= 2 else None
         lately = history.flow(thresholds.STALL)
         calls, usual = lately.received - lately.rejected, self._arrival_rate * lately.seconds
-        return "unconfirmed" if min(calls, usual) > thresholds.HANDFUL else None
+        return "unconfirmed" if min(calls, usual) > HANDFUL else None
 
 
 def _scheduled(reading: Reading) -> float:

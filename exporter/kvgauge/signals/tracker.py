@@ -4,7 +4,8 @@ from kvgauge.estimate.abandoned import AbandonedRequests
 from kvgauge.estimate.counters import Counters
 from kvgauge.estimate.estimator import Estimator
 from kvgauge.estimate.flow import Flow, from_counters
-from kvgauge.estimate.history import JITTER, RECENT, History
+from kvgauge.estimate.history import History
+from kvgauge.estimate.scales import ENOUGH, JITTER, MEMORY, RECENT
 from kvgauge.estimate.slots import SlotLimit
 from kvgauge.rank import Rank, Saturation, Workload
 from kvgauge.reading import Reading
@@ -16,14 +17,12 @@ from kvgauge.signals.latency import LatencyWatch
 from kvgauge.signals.load import LoadWatch
 from kvgauge.signals.stall import StallWatch
 
-_SHORTEST_FLOW = 0.45  # seconds; once there is a history, faster polls only refresh the gauges
-
 
 class Tracker:
     def __init__(self, t: float, first: Reading, settings: Settings, slots: SlotLimit) -> None:
         lifetime, objectives = from_counters(first.totals), settings.objectives(first.model)
         self.counters = Counters(first.totals)
-        self._history = History(max(settings.window, 60) + RECENT, t, first)
+        self._history = History(max(settings.window, MEMORY) + RECENT, t, first)
         self._abandoned = AbandonedRequests(lifetime, first)
         self._estimator = Estimator(t, lifetime, slots, objectives)
         self._stall, self._load = StallWatch(t, first), LoadWatch(settings.tolerated_delay)
@@ -68,4 +67,5 @@ class Tracker:
     def _is_too_soon(self, seconds: float, reading: Reading) -> bool:
         if seconds < reading.pace.period - JITTER and reading == self._history.reading:  # the page is on a timer
             return True
-        return seconds < (_SHORTEST_FLOW if len(self._history.points) >= 10 else 0.001)
+        # Once there is a history, very fast polls only refresh the gauges: rates gain nothing from them.
+        return seconds <= (JITTER if len(self._history.points) >= ENOUGH else 0)

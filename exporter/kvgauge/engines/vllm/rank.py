@@ -38,6 +38,20 @@ class Setup(NamedTuple):
     adapters: tuple[float | None, float | None] = (None, None)  # LoRA adapters in use, and their slots
 
 
+class PromptSpread:
+    """How much prompts vary. It is over the engine's whole life, so it is read again only when that has grown."""
+
+    def __init__(self) -> None:
+        self._requests = 0.0
+        self._spread: float | None = None
+
+    def of(self, rank: View, requests: float) -> float | None:
+        if requests > 1.1 * self._requests:
+            lengths = rank.histogram("request_prefill_kv_computed_tokens") or rank.histogram("request_prompt_tokens")
+            self._requests, self._spread = requests, lengths.spread(TTFT_QUANTILE) if lengths else None
+        return self._spread
+
+
 @dataclass
 class Memory:
     """What a rank's repairs carry from one page to the next."""
@@ -47,6 +61,7 @@ class Memory:
     waiting: LiveSeries = field(default_factory=LiveSeries)
     hits: HitCounters = field(default_factory=HitCounters)
     backpressure: Backpressure = field(default_factory=Backpressure)
+    prompt_spread: PromptSpread = field(default_factory=PromptSpread)
     raw_usage: float | None = None
 
 
@@ -118,7 +133,7 @@ def read_rank(
         lifetime_hit_ratio=lifetime[0].value if lifetime else None,
         first_token=rank.histogram("time_to_first_token_seconds"),
         inter_token=rank.histogram(gap_family(rank)),
-        prompt_spread=_prompt_spread(rank),
+        prompt_spread=memory.prompt_spread.of(rank, totals.finished or 0),
         tiers=offloading(rank, config),
         pace=ray.PACE if prefix.startswith("ray_") else Pace(),
         origins={
@@ -156,11 +171,6 @@ def _totals(rank: View) -> Totals:
         token_gaps=token_gaps,
         token_gap_seconds=rank.total(f"{gaps}_sum"),
     )
-
-
-def _prompt_spread(rank: View) -> float | None:
-    lengths = rank.histogram("request_prefill_kv_computed_tokens") or rank.histogram("request_prompt_tokens")
-    return lengths.spread(TTFT_QUANTILE) if lengths else None
 
 
 def _caching(rank: View, config: Labels) -> bool | None:
