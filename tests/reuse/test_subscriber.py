@@ -10,7 +10,7 @@ import zmq
 
 from kvgauge import limits
 from kvgauge.assessment import Assessment
-from kvgauge.rank import Rank
+from kvgauge.rank import Cache, Rank
 from kvgauge.reading import Reading
 from kvgauge.sources import events
 from kvgauge.sources.events import Subscriber
@@ -99,6 +99,14 @@ def test_it_finds_a_publisher_that_comes_after_something_else_on_its_port():
         await_subscriber(publisher)
         publisher.send_multipart(message(0, stored([1])))
         eventually(lambda: stored_tokens(subscriber) == [16])
+
+
+def test_silence_from_a_busy_engine_is_logged_once(caplog):
+    busy = Assessment(target="test", ranks=[Rank(reading=Reading(), watched=60, cache=Cache(hit_ratio=0.5))])
+    with publishing() as publisher, closing(Subscriber(address(publisher))) as subscriber:
+        assert subscriber.counts(page_with(1)) == (None,) and not caplog.text
+        assert subscriber.counts(busy) == subscriber.counts(busy) == (None,)
+    assert caplog.text.count("none that can be used have come") == 1
 
 
 def test_a_flood_is_dropped_so_that_it_does_not_queue_up_in_the_engine(monkeypatch, caplog):

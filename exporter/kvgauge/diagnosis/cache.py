@@ -45,10 +45,15 @@ def cache_finding(rank: Rank, flags: Flags = _NO_FLAGS) -> Finding:
         return Finding("cold", "ok", f"The cache is still cold: {rate}.", evidence, step)
     if hits < LOW_HIT_RATIO and reading.role == "decode":
         return Finding("low", "ok", f"Little reuse, as is usual on a decode worker: {rate}.", evidence)
+    return _misses(rank, hits, rate, flags, evidence)
+
+
+def _misses(rank: Rank, hits: float, rate: str, flags: Flags, evidence: list[str]) -> Finding:
+    """Many tokens miss, and nothing has shown that evictions are the cause."""
     if more_cache_cannot_help(rank):
         state, opening = ("partial", "Partial reuse") if hits >= LOW_HIT_RATIO else ("uncacheable", "Little is shared")
         step = "Put what prompts have in common first. `kvgauge reuse LOG` finds what breaks sharing, such as a date."
-        why = "No size of cache would help" if cache.has_evicted else "A larger cache would not have helped so far"
+        why = "No size of cache would help" if rank.cache.has_evicted else "More cache would not have helped so far"
         return Finding(state, "ok", f"{opening}: {rate}. {why}.", evidence, step)
     either = "are evicted before they return, or the prompts have little in common"
     if hits >= LOW_HIT_RATIO:
@@ -138,7 +143,7 @@ def _enlarge(size: float, pool: float | None, flags: Flags) -> str:
 
 def _measure(rank: Rank, flags: Flags) -> str:
     if rank.cache.potential_quality != "absent":
-        return "KV events have not yet shown enough evictions to tell what a larger cache would give."
+        return "KV events show no gain from more cache so far. After a late start, that takes a while to show."
     by_log = "run `kvgauge reuse` on a request log."
     if flags.kv_events is None:
         return f"To measure what a larger cache would give, {by_log}"

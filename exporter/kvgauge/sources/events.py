@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from contextlib import suppress
 
 import zmq
 
@@ -14,11 +15,12 @@ from kvgauge.reuse.ledger import Ledger
 
 log = logging.getLogger(__name__)
 
-_QUEUED_MESSAGES = 4  # times the limit on a message, this bounds the memory that a publisher can take
+_QUEUED_MESSAGES = 8  # times the limit on a message, this bounds the memory that a publisher can take
 # A publisher that costs more CPU than this is dropped for the rest of the period. Reading it slowly instead would
 # leave the backlog in the engine's memory.
 _CPU_SECONDS, _PERIOD_SECONDS = 0.5, 5.0
 _RECONNECT_SECONDS = 1.0
+_SILENT_SECONDS = 30.0  # before a warning that the address may be wrong
 _READ_EVERY_SECONDS = 0.2  # waking for each message would cost more CPU than reading it
 _REFILL_MS = 2  # for ZeroMQ's own thread to move more messages into the queue
 
@@ -43,7 +45,11 @@ class Subscriber:
             for subscription, reading in zip(self._subscriptions, ranks, strict=True):
                 subscription.ledger.pool_tokens = reading.capacity_tokens
                 subscription.ledger.most_hashes = limits.EVENT_HASHES // len(ranks)
-        return tuple(subscription.counts() for subscription in self._subscriptions)
+        if any(rank.watched > _SILENT_SECONDS and rank.cache.hit_ratio is not None for rank in last.ranks):
+            for subscription in self._subscriptions:
+                if subscription.counts is None:
+                    subscription.warn("none that can be used have come, though the engine serves requests")
+        return tuple(subscription.counts for subscription in self._subscriptions)
 
     def close(self) -> None:
         for subscription in self._subscriptions:
@@ -55,13 +61,10 @@ class _Subscription:
         self._address = address
         self.ledger = Ledger(limits.EVENT_HASHES)
         self._stream = EventStream(self.ledger)
-        self._counts: EventCounts | None = None  # replaced whole, so that a poll needs no lock and never waits
+        self.counts: EventCounts | None = None  # replaced whole, so that a poll needs no lock and never waits
         self._closed = threading.Event()
         self._warnings: set[str] = set()
         threading.Thread(target=self._follow, name="kv-events", daemon=True).start()
-
-    def counts(self) -> EventCounts | None:
-        return self._counts
 
     def close(self) -> None:
         self._closed.set()
@@ -71,7 +74,7 @@ class _Subscription:
             try:
                 pause = self._listen()
             except zmq.ZMQError as error:
-                self._warn(f"cannot subscribe: {error.strerror}")
+                self.warn(f"cannot subscribe: {error.strerror}")
                 pause = _PERIOD_SECONDS
             self._closed.wait(pause)
 
@@ -81,6 +84,7 @@ class _Subscription:
         disconnections: zmq.Socket[bytes]
         with zmq.Context.instance().socket(zmq.SUB) as socket:
             socket.set(zmq.LINGER, 0)
+            socket.set(zmq.RCVTIMEO, _REFILL_MS)
             socket.set(zmq.RCVHWM, _QUEUED_MESSAGES)
             socket.set(zmq.MAXMSGSIZE, limits.EVENT_BYTES)
             socket.set(zmq.IPV6, "[" in self._address)
@@ -96,18 +100,19 @@ class _Subscription:
             if time.monotonic() > period_ends:
                 period_ends, cpu_limit = time.monotonic() + _PERIOD_SECONDS, time.thread_time() + _CPU_SECONDS
             disconnected = disconnections.poll(0)
-            while socket.poll(_REFILL_MS) and time.thread_time() < cpu_limit and time.monotonic() < period_ends:
-                if not self._stream.receive(socket.recv_multipart()):
-                    self._warn("a message is not in the form of vLLM's or SGLang's KV events")
-                self._counts = self._stream.counts()
+            with suppress(zmq.Again):
+                while time.thread_time() < cpu_limit and time.monotonic() < period_ends:
+                    if not self._stream.receive(socket.recv_multipart()):
+                        self.warn("a message is not in the form of vLLM's or SGLang's KV events")
+                    self.counts = self._stream.counts()
             if time.thread_time() >= cpu_limit:
-                self._warn("more messages come than kvgauge may spend CPU on, so some are left out")
+                self.warn("more messages come than kvgauge may spend CPU on, so some are left out")
                 return period_ends - time.monotonic()
             if disconnected:
                 break
         return _RECONNECT_SECONDS
 
-    def _warn(self, problem: str) -> None:
+    def warn(self, problem: str) -> None:
         if problem not in self._warnings:
             self._warnings.add(problem)
             log.warning("KV events at %s: %s", self._address, problem)
