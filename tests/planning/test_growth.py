@@ -167,6 +167,12 @@ def test_the_rate_that_keeps_an_objective_is_foretold_from_light_load(answer, tm
     assert growth["observed"]["limit"] == "decode"
 
 
+def test_a_rough_first_estimate_of_capacity_is_not_taken_for_the_peak(answer):
+    (growth,) = answer("--from", DATA / "faults" / "slots-1024.jsonl.gz")["growth"]
+    assert growth["observed"]["capacity_per_second"] == pytest.approx(23.2, rel=0.15)
+    assert growth["observed"]["assumed_slots"] == 1024
+
+
 def test_a_model_is_sized_for_the_measured_requests(answer):
     result = answer("--from", recording("vllm-0.36.0-healthy-shared-prefix"), "--model", LLAMA, "--replicas", 10)
     observed = result["growth"][0]["observed"]

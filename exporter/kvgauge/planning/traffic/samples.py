@@ -8,6 +8,7 @@ from kvgauge.errors import UserError
 from kvgauge.rank import Rank
 from kvgauge.signals.pod import mean, scheduling_ranks
 
+_SETTLING_SECONDS = 20
 LONGEST_GAP = 150  # seconds; Prometheus scrapes at least every two minutes
 
 
@@ -37,6 +38,11 @@ class Sample(NamedTuple):
     def arrivals(self) -> float:
         """Requests a second, over all replicas."""
         return sum(rank.workload.arrivals_per_second or 0 for rank in self.ranks) / len(self.loads) * self.replicas
+
+    @property
+    def is_settled(self) -> bool:
+        """Costs fitted to only a few seconds can be far off, unless a queue shows the capacity."""
+        return any(rank.watched >= _SETTLING_SECONDS or rank.saturation.saturated for rank in self.ranks)
 
     @property
     def assumed_slots(self) -> float | None:

@@ -45,12 +45,11 @@ class Survey:
     first_time: float = float("inf")
     last_time: float = 0
     _stretch: deque[Sample] = field(default_factory=lambda: deque(maxlen=_MOST_SAMPLES))
-    _peak_score: tuple[float, float] = (0, 0)
+    _peak_score: tuple[bool, float, float] = (False, 0, 0)
 
     def add(self, sample: Sample) -> None:
         stretch = self._stretch
-        # Recordings that are joined end to end start their clocks again.
-        if not sample.loads or (stretch and not 0 <= sample.t - stretch[-1].t <= LONGEST_GAP):
+        if stretch and not _continues(stretch[-1], sample):
             stretch.clear()
         if not sample.loads:
             return
@@ -58,12 +57,13 @@ class Survey:
         while len(stretch) > 1 and sample.t - stretch[1].t >= _STRETCH_SECONDS:
             stretch.popleft()
         typical = sorted(stretch, key=lambda one: one.work)[(len(stretch) - 1) // 2]
-        # A stretch of the full length beats any shorter one.
-        score = min(sample.t - stretch[0].t, _STRETCH_SECONDS), typical.work
+        seconds = min(sample.t - stretch[0].t, _STRETCH_SECONDS)
+        # Load decides only between stretches that are equally sound.
+        score = sample.is_settled, seconds, typical.work
         if score > self._peak_score and typical.work and typical.arrivals:
             self._peak_score, self.peak = score, Peak(stretch[0], sample, typical, self._usual_cause())
         if sample.time is not None:
-            self._add_to_hour(sample.time, sample, typical, is_whole=score[0] == _STRETCH_SECONDS)
+            self._add_to_hour(sample.time, sample, typical, is_whole=seconds == _STRETCH_SECONDS)
 
     def _usual_cause(self) -> Cause | None:
         causes = Counter(rank.saturation.cause for sample in self._stretch for rank in sample.ranks)
@@ -81,6 +81,11 @@ class Survey:
         hour.spare += max(sample.replicas - needed, 0)
         if is_whole:
             hour.most_needed = max(hour.most_needed, needed)
+
+
+def _continues(earlier: Sample, later: Sample) -> bool:
+    """Recordings that are joined end to end start their clocks again."""
+    return bool(later.loads) and 0 <= later.t - earlier.t <= LONGEST_GAP and earlier.is_settled == later.is_settled
 
 
 def survey(assessments: Iterable[Assessment], target_load: float) -> dict[Service, Survey]:
