@@ -18,7 +18,7 @@ from aiohttp.http import HttpProcessingError
 from kvgauge import limits
 from kvgauge.assessment import Assessment
 from kvgauge.errors import UserError
-from kvgauge.fleet.following import follower_of
+from kvgauge.fleet.following import EngineFollower
 from kvgauge.fleet.monitors import Fleet
 from kvgauge.outputs.changes import ChangeLog
 from kvgauge.outputs.routes import Routes
@@ -85,10 +85,16 @@ def run_sidecar(settings: Settings) -> None:
 
 async def serve(settings: Settings) -> None:
     fleet = Fleet(settings)
-    follower, routes = follower_of(fleet), Routes(fleet)
+    if settings.prometheus_url:
+        from kvgauge.fleet.prometheus import PrometheusFollower  # a sidecar's memory is spared this
+
+        follow = PrometheusFollower(fleet).run
+    else:
+        follow = EngineFollower(fleet).run
+    routes = Routes(fleet)
     async with listening(routes, settings) as url:
         log.info("serving %s/metrics", url)
-        await follower.run(_Outputs(routes))
+        await follow(_Outputs(routes))
 
 
 class _Outputs:

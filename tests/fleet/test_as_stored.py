@@ -12,7 +12,7 @@ from kvgauge.settings import Settings
 from tests.fleet.stored import holding, one_scrape, pod, read, scraped, scrapes_of, story_of
 from tests.support.places import DATA
 from tests.support.processes import kvgauge
-from tests.support.prometheus import START
+from tests.support.prometheus import START, series
 
 RUN = "vllm-0.36.0-overload-slots"
 STEP = 5
@@ -30,8 +30,11 @@ def down(labels, *seconds):
     return [sample for second in seconds for sample in one_scrape(None, labels, START + second)]
 
 
-def fault(name, labels):
-    page = (DATA / "faults" / name).read_text()
+def saved(name):
+    return (DATA / "faults" / name).read_text()
+
+
+def twice(page, labels):
     return [sample for second in (0, 15) for sample in one_scrape(page, labels, START + second)]
 
 
@@ -64,9 +67,18 @@ def samples():
     yield from [*down(new, 20, 25, 30), *overloaded(new, slice(0, 15, STEP), start=START + 35)]
     yield from down(broken, *range(20, 50, STEP))
     yield from down(pod("rollout", "router-7b9c8d6f55-x2k4z", "10.0.3.9:8000"), *range(0, 50, STEP))
-    yield from fault("router.prom", pod("router"))
-    yield from fault("sglang-gateway.prom", pod("gateway", "gateway-0", "10.0.4.1:29000"))
-    yield from fault("sglang-under-ray.prom", pod("ray", instance="10.0.5.1:8080"))
+    # Another job scrapes a cache in the engine's pod.
+    yield from overloaded(pod("beside"))
+    yield from twice("lmcache_mp_l1_usage_ratio 0.5", pod("beside", instance="10.0.0.1:7000", job="cache"))
+    # Its scrapes time out at the height of the overload.
+    yield from [*overloaded(pod("slow"), slice(None, 70, STEP)), *down(pod("slow"), 80, 85)]
+    yield from ((series("scrape_duration_seconds", pod("slow")), 4, START + second) for second in (80, 85))
+    # Outside Kubernetes, one job has an engine and two other programs, one of them down.
+    machines = [{"job": "mixed", "namespace": "mixed", "instance": f"gpu{n}:80"} for n in range(3)]
+    yield from [*overloaded(machines[0], slice(0, 10, STEP)), *down(machines[1], 0, 5), *twice("other 1", machines[2])]
+    yield from twice(saved("router.prom"), pod("router"))
+    yield from twice(saved("sglang-gateway.prom"), pod("gateway", "gateway-0", "10.0.4.1:29000"))
+    yield from twice(saved("sglang-under-ray.prom"), pod("ray", instance="10.0.5.1:8080"))
     yield 'kvgauge_engine_up{namespace="own",pod="vllm-0"}', 1, START
 
 
@@ -132,6 +144,15 @@ def test_a_ray_replica_is_one_server_although_two_workers_publish_it(prometheus)
 
 def test_in_a_rollout_only_the_pod_that_never_starts_is_an_incident(prometheus):
     assert incidents(read(prometheus, "rollout")) == [("rollout/vllm-5d8f7c9b64-pod02", "down", None)]
+
+
+def test_an_overloaded_engine_whose_scrapes_time_out_is_not_down(prometheus):
+    assert [one.outage for one in read(prometheus, "slow")[-2:]] == ["busy", "busy"]
+
+
+def test_other_programs_neither_hide_an_engine_nor_pass_for_one(prometheus):
+    assert {one.engine for one in read(prometheus, "beside")} == {"vllm", "lmcache"}
+    assert {one.target for one in read(prometheus, "mixed")} == {"mixed/gpu0:80"}
 
 
 @pytest.mark.parametrize("namespace", ["router", "own", "nowhere"])

@@ -12,9 +12,10 @@ import pytest
 import yaml
 
 from kvgauge.errors import UserError
-from kvgauge.fleet.following import PrometheusFollower
 from kvgauge.fleet.monitors import Fleet
 from kvgauge.fleet.overview import Overview
+from kvgauge.fleet.prometheus import PrometheusFollower
+from kvgauge.pipeline import Monitor
 from kvgauge.settings import Settings
 from kvgauge.sources.prometheus import recent
 from kvgauge.sources.prometheus.api import Api, PrometheusError
@@ -142,6 +143,17 @@ def test_values_outlast_one_failed_read_but_not_an_outage(prometheus, monkeypatc
         assert len(followed.pods) == pods
     followed.failing = False
     assert followed.at(230)["stays"].ranks[0].watched >= 60
+
+
+def test_a_fault_of_ours_on_one_server_leaves_the_others(prometheus, monkeypatch):
+    assess = Monitor._assess
+
+    def faulty(monitor, *arguments):
+        return 1 / 0 if monitor.assessment.target == "llm/goes" else assess(monitor, *arguments)
+
+    monkeypatch.setattr(Monitor, "_assess", faulty)
+    pods = Followed(prometheus, monkeypatch, "llm").at(1)
+    assert (pods["stays"].up, "please report" in pods["goes"].problem) == (True, True)
 
 
 def test_old_samples_are_not_shown_as_the_present(prometheus, monkeypatch):

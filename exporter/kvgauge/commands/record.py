@@ -20,6 +20,7 @@ from kvgauge.scrape import Scrape
 from kvgauge.settings import Settings
 from kvgauge.sidecar import run_until_signal
 from kvgauge.sources.polling import poll
+from kvgauge.sources.prometheus import Scraped
 from kvgauge.sources.prometheus.api import PrometheusError
 from kvgauge.sources.prometheus.recent import Recent
 from kvgauge.sources.recording import recording_to
@@ -68,7 +69,7 @@ async def _record_engine(options: argparse.Namespace, chosen: Settings) -> None:
         raise UserError(f"none of them is an engine's page: {problem}")
 
 
-def _record_fleet(options: argparse.Namespace, scrapes: Iterator[history.Scraped]) -> None:
+def _record_fleet(options: argparse.Namespace, scrapes: Iterator[Scraped]) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     first = next(scrapes)  # no file is made or overwritten unless there is something to put in it
     with _saving(options, "Prometheus's engines") as write, suppress(KeyboardInterrupt):
@@ -76,7 +77,7 @@ def _record_fleet(options: argparse.Namespace, scrapes: Iterator[history.Scraped
             write(replace(scrape, body=page.text if page else ""))
 
 
-def _following(chosen: Settings, seconds: float | None) -> Iterator[history.Scraped]:
+def _following(chosen: Settings, seconds: float | None) -> Iterator[Scraped]:
     end = time.monotonic() + (seconds or float("inf"))
     with closing(Recent(chosen)) as recent:
         yield from recent.read()

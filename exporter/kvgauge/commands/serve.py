@@ -1,7 +1,10 @@
 import argparse
 
+from msgspec.structs import replace
+
 from kvgauge import settings
 from kvgauge.commands.period import check_selector, check_source
+from kvgauge.errors import UsageError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -14,5 +17,9 @@ def run(options: argparse.Namespace) -> None:
 
     chosen = settings.load(options)
     check_source(options, "--engine-url", options.engine_url)
+    if options.engine_url:  # a flag overrides a Prometheus that a variable or the file names
+        chosen = replace(chosen, prometheus_url=None, selector=None)
     check_selector(chosen)
+    if chosen.prometheus_url and chosen.kv_events:
+        raise UsageError("--kv-events needs the engine's own URL; with --prometheus-url no pod is contacted")
     run_sidecar(chosen)

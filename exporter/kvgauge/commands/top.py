@@ -13,10 +13,10 @@ from kvgauge import settings
 from kvgauge.commands.period import check_selector, check_source
 from kvgauge.diagnosis.summary import ModelSummary
 from kvgauge.errors import UsageError, UserError
-from kvgauge.fleet.following import PrometheusFollower
 from kvgauge.fleet.monitors import Fleet
 from kvgauge.fleet.overview import Overview, follow_urls
 from kvgauge.fleet.progress import progress_bar
+from kvgauge.fleet.prometheus import PrometheusFollower
 from kvgauge.outputs.terminal.text import output, printable, show, text
 from kvgauge.outputs.terminal.top import fleet_table, spare_replicas, worst_first
 from kvgauge.sidecar import run_until_signal

@@ -9,7 +9,7 @@ from kvgauge.engines import families
 from kvgauge.errors import PageError
 from kvgauge.fleet.monitors import Fleet, Servers
 from kvgauge.page.page import Page
-from kvgauge.page.servers import Pairs, pairs
+from kvgauge.page.servers import NAMING_LABELS, Pairs, pairs
 from kvgauge.page.split import Part, servers_on, split
 from kvgauge.pipeline import Monitor
 from kvgauge.scrape import Scrape
@@ -59,15 +59,13 @@ class Address(Monitor):
         return self._own
 
     def _parts(self, page: Page) -> dict[Pairs, Part]:
-        markers = [
-            name
-            for name in families.FAMILIES.keys() & page.names
-            if not any(families.is_routers(name, labels) for labels, _ in page.samples(name)[:1])
-        ]
-        labelled = [origin for origin in servers_on(page, markers) if origin.server]
+        markers = [name for name in families.FAMILIES if name in page.names]
+        if all(NAMING_LABELS.isdisjoint(labels) for name in markers for labels, _ in page.samples(name)):
+            return {}  # an engine's own page, as at nearly every poll
+        labelled = servers_on(page, markers, families.is_routers)
         if labelled and (self._has_been_split or len(labelled) > 1 or any(map(page.timestamps, markers))):
             self._has_been_split = True
-            return {labels: part for labels, part in split(page, markers, families.ALL_FAMILIES).items() if labels}
+            return split(page, labelled, markers, families.ALL_FAMILIES)
         return {}
 
     def _observe_parts(self, scrape: Scrape, parts: Mapping[Pairs, Part]) -> list[Assessment]:

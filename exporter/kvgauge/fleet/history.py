@@ -10,14 +10,12 @@ from kvgauge.assessment import Assessment
 from kvgauge.fleet.address import Address
 from kvgauge.fleet.monitors import Fleet, Servers
 from kvgauge.fleet.progress import progress_bar
-from kvgauge.page.page import Page
 from kvgauge.scrape import Scrape
 from kvgauge.settings import Settings
+from kvgauge.sources.prometheus import Scraped
 from kvgauge.sources.recording import read_recording
 
 GONE_SECONDS = 600.0  # with no scrape, after which a server is forgotten
-
-Scraped = tuple[Scrape, Page | None]
 
 
 def recorded(path: Path, settings: Settings, start: float | None = None) -> Iterator[Assessment]:

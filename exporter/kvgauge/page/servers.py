@@ -1,6 +1,7 @@
 """Tells servers apart by their labels, where one page or one Prometheus holds the series of several."""
 
-from collections.abc import Collection, Iterable, Mapping
+import re
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from typing import NamedTuple
 
 from kvgauge.page.parser import Labels
@@ -13,6 +14,7 @@ _ROUTE = ("job", "service", "container", "prometheus")  # how a server was scrap
 # These tell one server's own series apart, even where its scrape target has a label of the same name.
 _OF_ENGINES = ("model_name", "model", "engine", "engine_type", "version", "endpoint")
 _WORKER = "worker_addr"  # SGLang's gateway merges its workers' pages under this label
+_RAY = ("ReplicaId", "WorkerId")
 # As the OpenTelemetry Collector and Prometheus's older example configuration spell them.
 _SPELLINGS = {
     "k8s_cluster_name": "cluster",
@@ -21,6 +23,7 @@ _SPELLINGS = {
     "kubernetes_namespace": "namespace",
     "kubernetes_pod_name": "pod",
 }
+NAMING_LABELS = frozenset({*_PLACE, *_SPELLINGS, *(_EXPORTED + name for name in _PLACE), _WORKER, *_RAY})
 
 
 class Origin(NamedTuple):
@@ -41,11 +44,16 @@ def origin_of(labels: Labels, of_target: Collection[str] = ()) -> Origin:
     ray_replica = _ray_replica(labels)
     relayed = _EXPORTED + "instance" in labels or _WORKER in labels
     for name, value in labels.items():
-        if name in _OF_ENGINES or name.startswith(_EXPORTED) or not value or (ray_replica and name == "replica"):
+        if (
+            name in _OF_ENGINES
+            or name.startswith((_EXPORTED, "__name__"))
+            or not value
+            or (ray_replica and name == "replica")
+        ):
             continue
         # Behind a collector or a gateway, the target's labels describe that, and not the engine.
         of_relay = relayed and name in of_target and name not in ("cluster", "namespace")
-        if name in _ROUTE or "replica" in name or of_relay:
+        if name in _ROUTE or "replica" in name or name.startswith("__") or of_relay:
             route[name] = value
         elif name in _PLACE or name in _SPELLINGS or name in of_target:
             server[name] = value
@@ -81,17 +89,21 @@ def shadowed_names(series: Iterable[Labels]) -> frozenset[str]:
     return frozenset(name for labels in series for name in _OF_ENGINES if _EXPORTED + name in labels)
 
 
-def counted_once(origins: Iterable[Origin]) -> list[Origin]:
-    """Without a pod's second job, and without a gateway's copy of a worker that is also scraped itself."""
-    servers = {origin: dict(origin.server) for origin in origins}
+def counted_once(found: Mapping[Origin, Iterable[Labels]]) -> list[Origin]:
+    """Without a pod's second job, and without a gateway's copy of a worker that is also scraped itself.
+
+    Each origin comes with some of its series, whose labels include `__name__`.
+    """
+    servers = {origin: dict(origin.server) for origin in found}
     instances = {labels.get("instance") for labels in servers.values()}
-    jobs: dict[object, set[str]] = {}
-    for origin, labels in servers.items():
-        jobs.setdefault(_pod(labels), set()).add(origin.job)
+    engines = {origin: _engine_in_pod(servers[origin], series) for origin, series in found.items()}
+    jobs: dict[Hashable, str] = {}
+    for origin, engine in engines.items():
+        jobs[engine] = min(origin.job, jobs.get(engine, origin.job))
     return [
         origin
         for origin, labels in servers.items()
-        if ("pod" not in labels or origin.job == min(jobs[_pod(labels)]))
+        if ("pod" not in labels or origin.job == jobs[engines[origin]])
         and ("instance" in labels or labels.get("host", "") not in instances)
     ]
 
@@ -100,12 +112,14 @@ def pairs(labels: Mapping[str, str]) -> Pairs:
     return tuple(sorted(labels.items()))
 
 
-def _pod(labels: Labels) -> object:
-    return labels.get("cluster"), labels.get("namespace"), labels.get("pod")
+def _engine_in_pod(server: Labels, series: Iterable[Labels]) -> Hashable:
+    """Another job may scrape another program in the same pod, such as a cache or a second model's engine."""
+    kinds = {(re.split("[:_]", one["__name__"])[0], restored(one).get("model_name")) for one in series}
+    return server.get("cluster"), server.get("namespace"), server.get("pod"), frozenset(kinds)
 
 
 def _ray_replica(labels: Labels) -> str:
     """SGLang's scheduler runs in a worker of its own, where ReplicaId is empty and only `replica` is set."""
-    if "ReplicaId" not in labels and "WorkerId" not in labels:
+    if labels.keys().isdisjoint(_RAY):
         return ""
     return labels.get("ReplicaId") or ("deployment" in labels and labels.get("replica")) or labels.get("WorkerId", "")

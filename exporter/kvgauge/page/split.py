@@ -1,6 +1,6 @@
 """Splits the page of a federation endpoint, a collector, a gateway or Ray into its servers."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from kvgauge import limits
@@ -9,27 +9,30 @@ from kvgauge.page.page import Page, SampledPage
 from kvgauge.page.parser import Labels, Sample
 from kvgauge.page.servers import Origin, Pairs, counted_once, origin_of, own_labels, shadowed_names
 
+Found = dict[Origin, list[Labels]]  # one origin for each server, with some of its series
+
 
 class Part(NamedTuple):
     page: Page
     timestamp: float | None  # of the scrape that the page repeats, where it says
 
 
-def servers_on(page: Page, markers: Collection[str]) -> dict[Origin, list[Labels]]:
-    """One origin for each server that has a series in the `markers` families, with those series."""
-    found: dict[Origin, list[Labels]] = {}
+def servers_on(page: Page, markers: Collection[str], is_no_engines: Callable[[str, Labels], bool]) -> Found:
+    """The servers that labels name in the `markers` families."""
+    found: Found = {}
     for name in markers:
         for labels, _ in page.samples(name):
-            found.setdefault(origin_of(labels), []).append(labels)
+            if (origin := origin_of(labels)).server and not is_no_engines(name, labels):
+                found.setdefault(origin, []).append({**labels, "__name__": name})
     if len(found) > limits.RANKS:
         raise PageError(f"the page has more than {limits.RANKS:,} servers")
     once = {origin.server: origin for origin in sorted(counted_once(found), reverse=True)}
     return {origin: found[origin] for origin in sorted(once.values())}
 
 
-def split(page: Page, markers: Collection[str], families: Collection[str]) -> dict[Pairs, Part]:
+def split(page: Page, servers: Found, markers: Collection[str], families: Collection[str]) -> dict[Pairs, Part]:
     """Each server's samples in these families, by the server's labels."""
-    shadowed = {origin: shadowed_names(series) for origin, series in servers_on(page, markers).items()}
+    shadowed = {origin: shadowed_names(series) for origin, series in servers.items()}
     parts: dict[Origin, dict[str, list[Sample]]] = {origin: {} for origin in shadowed}
     for name in filter(families.__contains__, page.names):
         for labels, value in page.samples(name):

@@ -4,7 +4,7 @@ import math
 from collections import deque
 
 from kvgauge.page.servers import Origin
-from kvgauge.sources.prometheus.samples import Columns
+from kvgauge.sources.prometheus.scrapes import Scrapes
 
 LONGEST_INTERVAL = 60.0  # assumed until a server has been scraped twice
 _MISSED = 1.5  # intervals with no page, after which a scrape has certainly been missed
@@ -46,12 +46,12 @@ class Copies:
             self._last_page = time
         return True
 
-    def is_partial(self, time: float, columns: Columns, now: float) -> bool:
+    def is_partial(self, time: float, scrapes: Scrapes, now: float) -> bool:
         """Remote write sends a scrape's series in several pieces, so the newest scrape may not be whole yet."""
         if time <= self.last:
             return False
-        size = columns.size(time)
-        if size < self._size and now - time < LONGEST_INTERVAL and time == max(columns.times()):
+        size = scrapes.size(time)
+        if size < self._size and now - time < LONGEST_INTERVAL and time == max(scrapes.times):
             return True
         self._size = size
         return False

@@ -4,25 +4,25 @@ from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, datetime
 from operator import itemgetter
 
-from kvgauge.page.page import Page
+from msgspec.structs import replace
+
 from kvgauge.page.servers import Origin, Pairs
 from kvgauge.scrape import Facts, Scrape
 from kvgauge.settings import Settings
-from kvgauge.sources.prometheus.api import Api, PrometheusError
+from kvgauge.sources.prometheus import Scraped
+from kvgauge.sources.prometheus.api import Api, PrometheusError, TooLargeError
 from kvgauge.sources.prometheus.copies import Copies
-from kvgauge.sources.prometheus.samples import Columns, Fetcher
+from kvgauge.sources.prometheus.samples import Fetcher
+from kvgauge.sources.prometheus.scrapes import Scrapes
 from kvgauge.sources.prometheus.targets import Finder, Target
 
-Scraped = tuple[Scrape, Page | None]
-
 _SEARCH_SECONDS = 7200  # of a past range, searched for engines at once; it is the length of Prometheus's blocks
+_SHORTEST_SEARCH = 60
 _SAMPLES_IN_MEMORY = 300_000
 _SERIES_PER_MARKER = 35  # about as many as are read from vLLM and SGLang
 _USUAL_INTERVAL = 15.0
 _UP_IS_0 = "Prometheus cannot scrape it (up is 0)"
-_NO_SERIES = (
-    "Prometheus scrapes it, but gets no engine's series; it may be loading, or they may be dropped by relabeling"
-)
+_NO_SERIES = "Prometheus scrapes it but stores no engine's series; is it loading, or does relabeling drop them?"
 
 
 class Reader:
@@ -35,13 +35,19 @@ class Reader:
         self._fetcher = Fetcher(self.api, self._finder)
         self.servers: dict[Pairs, Copies] = {}
         self._began: float | None = None
+        self._search_seconds: float = _SEARCH_SECONDS
 
     def past(self, since: float, until: float, progress: Callable[[float], object] = float) -> Iterator[Scraped]:
         """`progress` is told the time up to which all has been given."""
         while since < until:
-            end = min(since + _SEARCH_SECONDS, until)
-            yield from self.read(since, end, progress)
-            since = end
+            end = min(since + self._search_seconds, until)
+            try:
+                yield from self.read(since, end, progress)
+                since = end
+            except TooLargeError:
+                if end - since <= _SHORTEST_SEARCH:
+                    raise
+                self._search_seconds = (end - since) / 2
 
     def read(
         self, start: float, end: float, progress: Callable[[float], object] = float, *, recent: bool = False
@@ -56,9 +62,8 @@ class Reader:
             # Whole scrapes of the whole fleet are held at once, so that they can be given in order of time.
             scrapes = max(_SAMPLES_IN_MEMORY // series, 4)
             done = min(max(done, min(starts.values())) + scrapes * (self.interval or _USUAL_INTERVAL), end)
-            yield from self._scrapes(
-                targets, self._fetcher.fetch(targets, starts, done), start, end if recent else None
-            )
+            now = end if recent else None
+            yield from self._in_order(targets, self._fetcher.fetch(targets, starts, done), start, done, now)
             progress(done)
         progress(end)
 
@@ -80,29 +85,36 @@ class Reader:
             "check that it scrapes the engines' /metrics and keeps that time, or map other names with metric_names"
         )
 
-    def _scrapes(
-        self, targets: Mapping[Origin, Target], columns: Mapping[Origin, Columns], start: float, now: float | None
+    def _in_order(
+        self,
+        targets: Mapping[Origin, Target],
+        fetched: Mapping[Origin, Scrapes],
+        start: float,
+        end: float,
+        now: float | None,
     ) -> Iterator[Scraped]:
-        events = [event for origin in targets for event in _events(origin, columns[origin]) if event[0] >= start]
+        events = [event for origin in targets for event in _events(origin, fetched[origin]) if start <= event[0] <= end]
         for time, origin, problem in sorted(events, key=itemgetter(0)):
-            server, own = self.servers[origin.server], columns[origin]
+            server, own = self.servers[origin.server], fetched[origin]
             if now is not None and not problem and server.is_partial(time, own, now):
                 continue
             if not server.accepts(time, origin, good=not problem, sure=problem != _NO_SERIES):
                 continue
             self._began = time if self._began is None else self._began
-            t, labels = round(max(time - self._began, 0), 3), dict(origin.server)
-            if problem:
-                yield Scrape(t, 0, None, time=time, failure="unreachable", problem=problem, labels=labels), None
+            scrape = Scrape(round(max(time - self._began, 0), 3), 200, None, time=time, labels=dict(origin.server))
+            if problem == _UP_IS_0:  # how long it took tells an overloaded engine from a dead one
+                yield replace(scrape, status=0, took=own.took.get(time, 0), problem=problem), None
+            elif problem:
+                yield replace(scrape, failure="bad_page", problem=problem), None
             else:
-                facts = Facts(model=model) if (model := targets[origin].model) else None
-                yield Scrape(t, 200, None, time=time, facts=facts, labels=labels), own.page(time)
+                model = targets[origin].model
+                yield replace(scrape, facts=Facts(model=model)) if model else scrape, own.page(time)
 
 
-def _events(origin: Origin, columns: Columns) -> Iterator[tuple[float, Origin, str | None]]:
+def _events(origin: Origin, fetched: Scrapes) -> Iterator[tuple[float, Origin, str | None]]:
     """Each scrape, with what was wrong with it."""
-    times = columns.times()
+    times = fetched.times
     yield from ((time, origin, None) for time in times)
-    for time, up in columns.up.items():
-        if time not in times and up in ("0", "1"):
-            yield time, origin, _UP_IS_0 if up == "0" else _NO_SERIES
+    for time, up in fetched.up.items():
+        if time not in times and up in (0, 1):
+            yield time, origin, _UP_IS_0 if up == 0 else _NO_SERIES

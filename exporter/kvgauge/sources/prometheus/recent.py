@@ -8,9 +8,10 @@ import msgspec
 from kvgauge.page.servers import Pairs
 from kvgauge.scrape import PATIENCE_SECONDS
 from kvgauge.settings import Settings
+from kvgauge.sources.prometheus import Scraped
 from kvgauge.sources.prometheus.api import PrometheusError, Query
 from kvgauge.sources.prometheus.copies import LONGEST_INTERVAL
-from kvgauge.sources.prometheus.reader import Reader, Scraped
+from kvgauge.sources.prometheus.reader import Reader
 
 WARM_UP_SECONDS = 300.0  # of history that the first read gives, so that the signals are right from the start
 _LONGEST_LAG = 60.0  # for which remote write may hold samples back

@@ -13,7 +13,7 @@ from kvgauge.settings import Settings
 from kvgauge.sources.prometheus import promql
 from kvgauge.sources.prometheus.api import Api, Query
 
-UP = "up"
+UP, SCRAPE_SECONDS = "up", "scrape_duration_seconds"
 # Labels by which a server's series can be asked for, the most telling first.
 _HANDLES = ("exported_instance", "instance", "exported_pod", "pod", "k8s_pod_name", "job")
 # What a Deployment or a StatefulSet adds to its own name to name a pod.
@@ -22,6 +22,7 @@ _POD_SUFFIX = re.compile(r"(?:-[a-z0-9]{5,10})?-[a-z0-9]{5}$|-\d+$")
 
 class _Series(msgspec.Struct):
     metric: dict[str, str]
+    value: tuple[float, str]
 
 
 _ENGINES = Query("the series that show where engines run", list[_Series])
@@ -35,7 +36,7 @@ class Target:
     origin: Origin
     handle: tuple[str, str]  # a label and its value
     series: list[Labels] = field(default_factory=list)  # of the marker families; none if it has never been up
-    names: frozenset[str] = frozenset({UP})  # to ask for
+    names: frozenset[str] = frozenset({UP, SCRAPE_SECONDS})  # to ask for
     shadowed: frozenset[str] = frozenset()
     model: str | None = None  # from the target's labels, for engines whose series name none
 
@@ -51,34 +52,39 @@ class Finder:
         self._workloads: dict[tuple[str, ...], str] = {}
 
     def find(self, start: float, end: float) -> dict[Origin, Target]:
-        def ask(query: Query[list[_Series]], expression: str, *matchers: str) -> list[dict[str, str]]:
-            answer = self._api.ask(query, expression.format(promql.samples(end - start, *matchers)), end)
-            return [series.metric for series in answer]
-
-        markers = ask(_ENGINES, "last_over_time({})", promql.one_of("__name__", self._markers), self._selector)
-        markers = _of_engines(markers)
+        selector = promql.samples(end - start, promql.one_of("__name__", self._markers), self._selector)
+        markers = _of_engines(one.metric for one in self._api.ask(_ENGINES, f"last_over_time({selector})", end))
         self._workloads |= {_workload(labels): labels.get("job", "") for labels in markers}
         if not self._workloads:
             return {}
-        ups = '__name__="up"', promql.one_of("job", set(self._workloads.values()))
+        of_jobs = '__name__="up"', promql.one_of("job", set(self._workloads.values()))
+        # The selector may name a label of the engines' own, which `up` lacks.
+        ups, selected_ups = promql.samples(end - start, *of_jobs), promql.samples(end - start, *of_jobs, self._selector)
         self._target_labels = {}
-        for labels in ask(_TARGETS, "last_over_time({})", *ups):
-            self._target_labels.setdefault(_scraped_as(labels), set()).update(labels.keys() - {"__name__"})
+        for up in self._api.ask(_TARGETS, f"last_over_time({ups})", end):
+            self._target_labels.setdefault(_scraped_as(up.metric), set()).update(up.metric)
 
         targets: dict[Origin, Target] = {}
         for labels in markers:
             self._target(labels, targets).series.append(labels)
         for target in targets.values():
             self._describe(target)
-        # A relay's own `up` says nothing of the engines behind it.
-        relays = {_workload(target.series[0]) for origin, target in targets.items() if origin.inner}
-        for labels in ask(_TARGETS, "max_over_time({}) == 0", *ups, self._selector):
-            if _workload(labels) in self._workloads and _workload(labels) not in relays:
-                self._target(labels, targets)
-        return {origin: targets[origin] for origin in counted_once(targets)}
+        for labels in self._never_up(targets, self._api.ask(_TARGETS, f"max_over_time({selected_ups})", end)):
+            self._target(labels, targets)
+        return {origin: targets[origin] for origin in counted_once({one: targets[one].series for one in targets})}
 
     def origin(self, labels: Labels) -> Origin:
         return origin_of(labels, self._target_labels.get(_scraped_as(labels), ()))
+
+    def _never_up(self, engines: Mapping[Origin, Target], ups: list[_Series]) -> list[dict[str, str]]:
+        """Targets that have only been down, in a workload of engines."""
+        # A relay's `up` says nothing of the engines behind it, and outside Kubernetes a job may mix all kinds.
+        others = {_workload(target.series[0]) for origin, target in engines.items() if origin.inner}
+        for up in ups:
+            if up.value[1] != "0" and "pod" not in up.metric and self.origin(up.metric) not in engines:
+                others.add(_workload(up.metric))
+        workloads = self._workloads.keys() - others
+        return [up.metric for up in ups if up.value[1] == "0" and _workload(up.metric) in workloads]
 
     def _target(self, labels: Labels, targets: dict[Origin, Target]) -> Target:
         origin = self.origin(labels)
@@ -112,7 +118,6 @@ def _scraped_as(labels: Labels) -> tuple[str | None, ...]:
 
 
 def _workload(labels: Mapping[str, str]) -> tuple[str, ...]:
-    """Outside Kubernetes, a job's targets are taken to be of one kind."""
     own = restored(labels)
     return *_place(own), own.get("job", ""), own.get("container", ""), _POD_SUFFIX.sub("", own.get("pod", ""))
 
