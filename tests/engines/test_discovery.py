@@ -183,6 +183,18 @@ def test_a_router_is_never_made_to_load_a_model(given, models, up):
     assert up or "?model=NAME" in assessment.problem
 
 
+def test_a_routers_sleeping_model_is_not_woken_after_a_bad_answer():
+    child = "/props?model=a&autoload=false"
+    routes = {"/props": '{"role": "router"}', "/models": '{"data": [{"id": "a"}]}', child: props(sleeping=True)}
+    with StandIn(routes) as server, polling(server.url) as take:
+        take(2)
+        server.routes[child] = "<html>"
+        assert not take().up
+        server.routes[child] = props(sleeping=True)
+        assert take(3).ranks[0].reading.sleeping
+    assert not any(path.startswith("/metrics") for path in server.paths)
+
+
 @pytest.mark.parametrize("hiccup", [(500, ""), (503, ""), lambda handler: None])
 def test_side_endpoints_are_not_asked_again_after_a_hiccup(hiccup):
     with StandIn({**VLLM, "/v1/models": owned_by("vllm")}) as server, polling(server.url) as take:

@@ -91,7 +91,8 @@ class Watch:
         self.running, self.engine = running, engine
 
     def when(self, condition):
-        return eventually(lambda: page if condition(page := self.page()) else None)
+        # Each look renders every engine's series, so looks are spaced out.
+        return eventually(lambda: page if condition(page := self.page()) else time.sleep(0.08))
 
     def page(self):
         lines = self.running.get("/metrics").text.splitlines(keepends=True)

@@ -4,6 +4,7 @@ import gc
 import math
 import re
 import types
+from collections import deque
 
 import pytest
 
@@ -86,6 +87,8 @@ def objects_held_by(*roots):
         one = queue.pop()
         if id(one) not in seen and not isinstance(one, (type, types.ModuleType, types.FunctionType)):
             seen[id(one)] = one
+            if isinstance(one, deque) and one.maxlen:  # bounded, though perhaps not yet full
+                continue
             queue += [*one, *one.values()] if isinstance(one, dict) else gc.get_referents(one)
     return len(seen)
 

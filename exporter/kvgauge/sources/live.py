@@ -67,7 +67,7 @@ class LiveEngine:
             self._last_failure = scrape
             return scrape
         took = round(time.monotonic() - began, 4)
-        self._least_timeout = 3 * self._client.last_answer_seconds
+        self._failed_searches, self._least_timeout = 0, 3 * self._client.last_answer_seconds
         return Scrape(t, 200, text, took, now, facts=await self._changed_facts(found, facts))
 
     async def close(self) -> None:
@@ -83,18 +83,18 @@ class LiveEngine:
     async def _read(self, found: Found) -> tuple[str, Facts | None]:
         """The page, and the facts if they had to be asked for first."""
         self._found = found._replace(text=None, facts=None)
-        text, facts = found.text, found.facts
-        if text is None:
-            # An engine that can sleep may do so between any two polls, and a request for its page would wake it.
-            may_sleep = found.adapter.woken_by_reading and (self._facts is None or self._facts.sleeping is not None)
-            if facts is None and may_sleep:
-                facts = await self._fresh_facts(found)
-            text = (
-                "" if facts and facts.sleeping else (await self._discovery.read(found.url, found.adapter.owner))[1].text
-            )
-            self._client.hold_page(text, self.ranks)
-        self._failed_searches = 0
-        return text, facts
+        if found.text is not None:
+            return found.text, None
+        # An engine that can sleep may do so between any two polls, and a request for its page would wake it.
+        may_sleep = not self._polls or (self._facts is not None and self._facts.sleeping is not None)
+        facts = found.facts
+        if facts is None and found.adapter.woken_by_reading and may_sleep:
+            facts = await self._fresh_facts(found)
+        if facts and facts.sleeping:
+            return "", facts
+        _, answer = await self._discovery.read(found.url, found.adapter.owner)
+        self._client.hold_page(answer.text, self.ranks)
+        return answer.text, facts
 
     async def _fresh_facts(self, found: Found) -> Facts:
         answers = {}
@@ -103,7 +103,7 @@ class LiveEngine:
             _, answer = await self._discovery.read(found.url.copy_with(path=found.site.url(path).path))
             answers[path] = answer.json()
         facts = found.adapter.facts(answers)
-        if facts.sleeping is None and self._facts:
+        if facts.sleeping is None and self._polls:
             raise FetchError("bad_page", "the engine no longer tells whether it is asleep", 200)
         return facts
 
@@ -138,7 +138,8 @@ class LiveEngine:
         """The facts, if they differ from those last sent."""
         polls, self._polls = self._polls, self._polls + 1
         if facts is None:
-            if polls % _POLLS_BETWEEN_TRIES or (found.adapter.woken_by_reading and self._facts):
+            known_from_probe = found.adapter.woken_by_reading and self._facts and self._facts.slots
+            if polls % _POLLS_BETWEEN_TRIES or known_from_probe:
                 return None
             facts = await _side_facts(found)
         last, self._facts = self._facts, facts
