@@ -12,6 +12,8 @@ TIMEOUT = "the engine gave no page in time"
 
 # For this long, a silent rank's last load stands in for it. The shipped autoscaler waits as long to scale down.
 _LOAD_HELD_SECONDS = 300.0
+# A hung engine can go on passing its health check (llama.cpp#27388), so after this long it counts as down.
+_LONGEST_BUSY_SECONDS = 300.0
 # For recordings that do not say why no answer came: a refusal is immediate, so this long means a timeout.
 _SLOW_SECONDS = 1.0
 
@@ -64,9 +66,11 @@ class LastPage:
         return "down", problem
 
     def _why_busy(self, scrape: Scrape) -> str | None:
+        if self.adapter and scrape.t - self.t > _LONGEST_BUSY_SECONDS:
+            return None
         if scrape.alive is not None:
             return "the engine passes its health check, but /metrics does not answer in time" if scrape.alive else None
-        if self.adapter is None or scrape.t - self.t > _LOAD_HELD_SECONDS:
+        if self.adapter is None:
             return None
         if self.adapter.health_path and any(rank.reading.running for rank in self._ranks):
             return "the engine was at work at its last page, and its /metrics has to wait for that work"

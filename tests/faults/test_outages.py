@@ -105,6 +105,11 @@ def test_an_overloaded_engine_that_gets_too_slow_keeps_its_pods_load_for_five_mi
     assert exported(seen[75])("requests_waiting") is None
 
 
+def test_an_engine_that_passes_its_health_check_and_gives_no_page_for_five_minutes_is_down():
+    seen = replay([Scrape(0, 200, r.llamacpp(r.State())), *silence(0, 400, took=10, failure="timeout", alive=True)])
+    assert (seen[20].outage, seen[-1].outage) == ("busy", "down")
+
+
 def test_a_pods_load_does_not_fall_when_one_of_its_engines_goes_silent(overload):
     light = replay(overload[:20], "light")[-1]
     heavy = replay([*overload, *silence(70, 400, failure="unreachable")], "heavy")

@@ -67,7 +67,7 @@ class LlamaCpp(Adapter):
 
     @classmethod
     async def locate(cls, server: Prober) -> Location | None:
-        """On some builds a GET of /metrics wakes a sleeping server. /props never does."""
+        """On some builds a GET of /metrics wakes a sleeping server (llama.cpp#20227). /props never does."""
         answer = await server.ask(_PROPS)
         if answer and answer.status not in (200, 404) and answer.headers.get("Server") == "llama.cpp":
             raise RefusedError(answer)

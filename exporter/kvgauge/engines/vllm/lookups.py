@@ -1,6 +1,7 @@
 """Hits before 0.16, when the only counters were of lookups.
 
-A request that does not fit is looked up again at every step, and a preempted one finds its own blocks.
+A request that does not fit is looked up again at every step, and a preempted one finds its own blocks
+(vllm#43736, vllm#25780).
 So hits are counted only as far as `prompt_tokens_total`, which counts each request once, has grown too.
 """
 
