@@ -64,6 +64,12 @@ def test_ranks_are_averaged_and_roles_kept_apart():
     assert by_role["unified"].observed.capacity_per_second == 20
 
 
+def test_the_limit_is_the_cause_of_the_whole_overload_and_of_no_other():
+    overload = [[rank(3, "prefill")]] * 31 + [[rank(1, "slots")]] * 60
+    (growth,) = growths(engine(*overload, *[[rank(0.1)]] * 40, *[[rank(1, "kv")]] * 200))
+    assert (growth.observed.load, growth.observed.limit) == (3, "slots")
+
+
 def test_the_backlog_of_a_stall_is_not_demand_however_long_it_lasts():
     (growth,) = growths(engine(*[[rank(0.3)]] * 40, *[[rank(4, "stall")]] * 100), traffic=1)
     assert growth.load == 0.3

@@ -19,7 +19,7 @@ class Peak(NamedTuple):
     start: Sample
     end: Sample
     typical: Sample  # the one with the median load, so that a spike does not count
-    cause: Cause | None  # what mostly saturated the replicas, if anything did
+    causes: Counter[Cause]  # of the overload that it is part of, counted to that overload's end, as `replay` does
 
 
 @dataclass(slots=True)
@@ -45,6 +45,8 @@ class Survey:
     first_time: float = float("inf")
     last_time: float = 0
     _stretch: deque[Sample] = field(default_factory=lambda: deque(maxlen=_MOST_SAMPLES))
+    _causes: Counter[Cause] = field(default_factory=Counter)
+    _last_saturated: float = 0
     _peak_score: tuple[bool, float, float] = (False, 0, 0)
 
     def add(self, sample: Sample) -> None:
@@ -56,18 +58,22 @@ class Survey:
         stretch.append(sample)
         while len(stretch) > 1 and sample.t - stretch[1].t >= _STRETCH_SECONDS:
             stretch.popleft()
+        self._count_causes(sample)
         typical = sorted(stretch, key=lambda one: one.work)[(len(stretch) - 1) // 2]
         seconds = min(sample.t - stretch[0].t, _STRETCH_SECONDS)
         # Load decides only between stretches that are equally sound.
         score = sample.is_settled, seconds, typical.work
         if score > self._peak_score and typical.work and typical.arrivals:
-            self._peak_score, self.peak = score, Peak(stretch[0], sample, typical, self._usual_cause())
+            self._peak_score, self.peak = score, Peak(stretch[0], sample, typical, self._causes or Counter())
         if sample.time is not None:
             self._add_to_hour(sample.time, sample, typical, is_whole=seconds == _STRETCH_SECONDS)
 
-    def _usual_cause(self) -> Cause | None:
-        causes = Counter(rank.saturation.cause for sample in self._stretch for rank in sample.ranks)
-        return next((cause for cause, _ in causes.most_common() if cause), None)
+    def _count_causes(self, sample: Sample) -> None:
+        if not self._stretch[0].t <= self._last_saturated <= sample.t:
+            self._causes = Counter()
+        if causes := [rank.saturation.cause for rank in sample.ranks if rank.saturation.cause]:
+            self._causes.update(causes)
+            self._last_saturated = sample.t
 
     def _add_to_hour(self, time: float, sample: Sample, typical: Sample, *, is_whole: bool) -> None:
         self.first_time, self.last_time = min(self.first_time, time), max(self.last_time, time)
