@@ -49,7 +49,7 @@ def test_slots_advice_is_what_the_model_foretells():
     assert after < 0.9
     assert re.fullmatch(
         rf"Raise --max-num-seqs from 16 to {slots.slots}: load from 1.5x to {after:.2f}x, ITL from \d+ ms to \d+ ms\. "
-        r"Or run 3 replicas for this traffic: load from 1.5x to 0.50x on each, .*",
+        r"Or run 3 replicas in place of this one: load from 1.5x to 0.50x on each, .*",
         found.next_step,
     )
     assert replicas.replicas == 3

@@ -9,6 +9,8 @@ from kvgauge.model.changes import Change, Range
 from kvgauge.model.replicas import replicas_needed
 from kvgauge.rank import Rank
 
+_NARROW = 1.1  # a range within this ratio adds words and no knowledge
+
 
 def foretold_remedy(change: Change, rank: Rank, load: float, flags: Flags) -> Remedy:
     forecast, itl, effects = change.forecast, rank.latency.token_gap, []
@@ -54,8 +56,9 @@ def pool_flags(flags: Flags, *, doubling_is_enough: bool = True, as_cache: bool 
 
 
 def ranged(value: Range, say: Callable[[float], str]) -> str:
-    low, high = say(value.low), say(value.high)
-    return say(value.likely) + ("" if low == high else f" (between {low} and {high})")
+    if value.high <= _NARROW * value.low:
+        return say(value.likely)
+    return f"{say(value.likely)} (between {say(value.low)} and {say(value.high)})"
 
 
 def _action(change: Change, rank: Rank, flags: Flags) -> str:
@@ -72,4 +75,4 @@ def _action(change: Change, rank: Rank, flags: Flags) -> str:
 
 
 def _run_replicas(replicas: int) -> str:
-    return f"Run {count(replicas, 'replica')} for this traffic"
+    return f"Run {count(replicas, 'replica')} in place of this one"

@@ -1,5 +1,6 @@
 """What the status page remembers between polls: each server's trends and recent incidents."""
 
+import math
 import time
 from collections import deque
 from collections.abc import Callable
@@ -20,21 +21,17 @@ class ServerHistory:
         self.log = IncidentLog(self._close)
         self._on_incident = on_incident
         self._closed: deque[Incident] = deque(maxlen=RECENT_INCIDENTS)
-        self._due: float | None = None
+        self.due = math.inf  # the time by which another reading should have come
 
     def add(self, assessment: Assessment, now: float) -> None:
         before = self.log.last_up
         if assessment.up and before and assessment.last_success != before.last_success:
-            self._due = now + _MISSED_POLLS * max(assessment.t - before.t, 1) + _SLOW_POLL_SECONDS
+            self.due = now + _MISSED_POLLS * max(assessment.t - before.t, 1) + _SLOW_POLL_SECONDS
         self.trend.add(assessment)
         self.log.add(assessment)
 
     def incidents(self) -> list[Incident]:
         return [*self._closed, *self.log.open_incidents()]
-
-    def is_overdue(self, assessment: Assessment, now: float) -> bool:
-        """A hung engine counts as up until a poll times out, and its last verdict must not pass for the present."""
-        return assessment.up and self._due is not None and now > self._due
 
     def _close(self, incident: Incident) -> None:
         self._closed.append(incident)
@@ -61,6 +58,11 @@ class Board:
         if assessment.target not in self._servers:
             self._servers[assessment.target] = ServerHistory(self._close)
         return self._servers[assessment.target]
+
+    def is_overdue(self, assessment: Assessment) -> bool:
+        """A hung engine counts as up until a poll times out, and its last verdict must not pass for the present."""
+        # Prometheus's samples come in batches, and its source drops a pod whose samples are stale.
+        return assessment.up and not self.from_prometheus and self.clock() > self.history(assessment).due
 
     def incidents(self) -> list[Incident]:
         """The latest of all servers, without warnings. Only a few are put into words, however many go on."""

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from kvgauge.diagnosis.findings import RankDiagnosis, Signal
-from kvgauge.diagnosis.words import UNKNOWN, count, duration, percent, times
+from kvgauge.diagnosis.words import UNKNOWN, duration, number, percent, times
 from kvgauge.outputs.status.plots import Limit, Plot, Timeline
 from kvgauge.rank import Rank
 
@@ -36,7 +36,7 @@ def _seconds(value: float) -> str:
 
 def _delay(rank: Rank) -> Signal:
     delay, waiting = rank.saturation.queue_delay, rank.reading.waiting
-    detail = "/metrics has no queue" if waiting is None else f"{count(waiting, 'request')} waiting"
+    detail = "/metrics has no queue" if waiting is None else f"for a new request; {number(waiting)} waiting"
     return Signal("Queue delay", delay, duration(delay), detail)
 
 

@@ -44,9 +44,8 @@ def view(board: Board, assessments: Sequence[Assessment], query: Mapping[str, st
 
 
 def _summaries(board: Board, assessment: Assessment) -> list[ServerSummary]:
-    history = board.history(assessment)
-    servers = summaries(assessment, history.log.last_up)
-    if not history.is_overdue(assessment, board.clock()):
+    servers = summaries(assessment, board.history(assessment).log.last_up)
+    if not board.is_overdue(assessment):
         return servers
     overdue = SEVERITIES["overdue"]
     return [one if one.severity == "critical" else replace(one, state="overdue", severity=overdue) for one in servers]
@@ -61,7 +60,7 @@ def _server(
     shown = next((one for one in ranks if one.name == query.get("rank")), ranks[0] if ranks else None)
     current = shown if diagnosis.ranks else None
     headline = beside_other_ranks(current, ranks) if current else diagnosis.headline
-    overdue = history.is_overdue(assessment, now)
+    overdue = board.is_overdue(assessment)
     if overdue and headline.severity != "critical":
         headline = overdue_finding(assessment, headline)
     points = history.trend.points(rank_key(shown.rank)) if shown else []
