@@ -74,7 +74,8 @@ def _slope(counts: list[_Count], clumping: float) -> float:
     seconds, arrivals, middle = last.t - first.t, last.arrivals - first.arrivals, (first.t + last.t) / 2
     moment = sum([(b.arrivals - a.arrivals) * ((a.t + b.t) / 2 - middle) for a, b in pairwise(counts)])
     errors = moment / seconds / math.sqrt(clumping * arrivals / 12) if arrivals > 0 else 0
-    return 12 * moment / seconds**3 * (1 - (SIGMAS / 2 / errors) ** 2) if errors > SIGMAS / 2 else 0
+    # By Akaike's criterion, a slope earns its place where the square of its standard errors passes 2.
+    return 12 * moment / seconds**3 * (1 - 2 / errors**2) if errors > math.sqrt(2) else 0
 
 
 def _clumping(counts: deque[_Count]) -> float:

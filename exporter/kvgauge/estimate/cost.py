@@ -82,7 +82,7 @@ class CostFit:
         equations, bound = [row[:] for row in self._equations], self._prefill_bound
         scale = 1e-5 if bound is None else max(self.cost.prefill if self.cost else 0, bound / 4)
         # Until the batch size has varied: a decoded token is a prompt token's arithmetic, and as much in reading KV.
-        _accumulate(equations, (0, 1, -2), 0, scale)
+        _accumulate(equations, (0, 1, -2), 0, scale / 2)
         # Until decoding has been timed, as it never is for embeddings: a prompt's time is its own, and not the step's.
         if not self._has_gaps:
             _accumulate(equations, (1, 0, 0), 0, scale)

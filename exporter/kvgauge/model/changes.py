@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from kvgauge.model.cost import Cost
 from kvgauge.model.engine import EngineModel
-from kvgauge.model.replicas import TARGET_LOAD, replicas_needed
+from kvgauge.model.replicas import replicas_needed
 
-_CURED = 0.9  # a change that leaves more load than this only meets the next limit
+_CURED = 0.85  # a change that leaves more load than this only meets the next limit
 _SIZES = (1.5, 2, 3, 4, 6, 8)  # times the present batch or pool
 _FAR = 2.0  # beyond this many times the largest batch seen, a forecast is a range
 _DECODE_COST_ERROR = 1.5  # how far off the cost per running request may be that far out
@@ -77,10 +77,7 @@ def _larger_caches(model: EngineModel, rate: float, hit_ratios: Mapping[float, f
 
 
 def _smallest_cure(growing: Iterator[Change]) -> Change | None:
-    """The first that reaches the autoscaler's target, or else the first that ends the overload."""
-    options = list(growing)
-    cures = (one for load in (TARGET_LOAD, _CURED) for one in options if one.forecast.load.likely <= load)
-    return next(cures, None)
+    return next((change for change in growing if change.forecast.load.likely <= _CURED), None)
 
 
 def _with_decode_cost(model: EngineModel, times: float) -> EngineModel:

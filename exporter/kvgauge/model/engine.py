@@ -78,7 +78,7 @@ class EngineModel:
             return "prefill"
         return "kv" if self.batch < self.slots else "slots"
 
-    @property
+    @cached_property
     def out_of_reach(self) -> tuple[Objective, ...]:
         """The objectives that even a lone request misses."""
         ttft, itl = self.objectives
@@ -149,7 +149,7 @@ class EngineModel:
             rates["itl"] = (1 - self.token_gap(0) / itl) / self._own_seconds
         if ttft and "ttft" not in self.out_of_reach:
             kept, missed = 0.0, self.throughput
-            for _ in range(12):  # bisection, to within 0.03% of the throughput
+            for _ in range(9):  # bisection, to within 0.2% of the throughput
                 middle = (kept + missed) / 2
                 kept, missed = (middle, missed) if self.first_token(middle) <= ttft else (kept, middle)
             rates["ttft"] = missed

@@ -5,7 +5,7 @@ from statistics import median
 
 from kvgauge.estimate.estimator import Estimate
 from kvgauge.estimate.history import History
-from kvgauge.estimate.scales import CLEARLY_MORE, MEMORY, MOSTLY, RECENT
+from kvgauge.estimate.scales import CLEARLY_MORE, MEMORY, MOSTLY, REAL_WAIT, RECENT
 from kvgauge.estimate.slots import stands_at
 from kvgauge.model.engine import PREFILL_BOUND, USABLE_POOL
 from kvgauge.rank import Cause, Trend
@@ -38,7 +38,8 @@ def binding_limit(history: History, estimate: Estimate) -> Cause:
     points, model, shape, reading = history.queued(), estimate.model, estimate.shape, history.reading
     if history.flow(RECENT).preemptions:
         return "kv"
-    if model and not points[-1].waiting:
+    longest = max(point.waiting for point in points)
+    if model and (not longest or (estimate.cost and model.queue_delay(longest) < REAL_WAIT / 2)):
         return model.limit  # requests are refused or slowed before a queue forms
     in_prefill = estimate.prompt_share >= PREFILL_BOUND and not estimate.overtaken
     if in_prefill and min(point.usage for point in points) < MOSTLY:

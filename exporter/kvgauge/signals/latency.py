@@ -6,7 +6,7 @@ from collections import deque
 
 from kvgauge.estimate.estimator import Estimate
 from kvgauge.estimate.history import History
-from kvgauge.estimate.scales import RECENT
+from kvgauge.estimate.scales import HANDFUL, RECENT
 from kvgauge.model.engine import TTFT_QUANTILE, Objective, Objectives
 from kvgauge.rank import Latency
 from kvgauge.reading import Histogram
@@ -48,7 +48,7 @@ class LatencyWatch:
             if window.started and window.first_token_seconds
             else None,
             token_gap=gap,
-            lone_token_gap=model.token_gap(0) if model and gap else None,
+            lone_token_gap=model.token_gap(0) if model and gap and model.shape.output > HANDFUL else None,
             objectives=self._objectives,
             missed=tuple(missed),
             out_of_reach=model.out_of_reach if model else (),
