@@ -5,6 +5,8 @@ from functools import cache
 
 import msgspec
 
+from kvgauge.diagnosis.engine import diagnose
+from kvgauge.diagnosis.glance import Glance
 from kvgauge.diagnosis.incidents import Chronicle
 from kvgauge.pipeline import Monitor
 from kvgauge.settings import Settings
@@ -29,6 +31,13 @@ def run(source, **settings):
 
 def until(name, seconds, **changes):
     return [replace(one, **changes) for one in run(name) if one.t <= seconds]
+
+
+def glance_at(scrapes, start):
+    """What `inspect URL` says if it is run at this moment."""
+    monitor, glance = Monitor("test", Settings()), Glance()
+    later = (msgspec.structs.replace(scrape, t=scrape.t - start) for scrape in scrapes if scrape.t >= start)
+    return diagnose(next(filter(glance.is_enough, map(monitor.observe, later))))
 
 
 def story_of(assessments):

@@ -38,6 +38,16 @@ def test_trouble_that_flickers_is_one_incident_and_may_not_be_over():
     assert (incident.seconds, incident.ended) == (40, False)
 
 
+@pytest.mark.parametrize(("queue_began", "told"), [(22, []), (5, [("saturated", 5, 15)])])
+def test_a_stall_begins_with_the_last_token_and_not_when_it_is_proved(queue_began, told):
+    def at(t):
+        stall = replace(SWAMPED, stalled=True, stall_kind="frozen", stalled_seconds=t - 20, cause="stall")
+        return engine(rank(saturation=stall if t >= 30 else SWAMPED if t >= queue_began else CALM, waiting=9), t=t)
+
+    incidents = story_of(map(at, range(41))).incidents
+    assert [(one.kind, one.start, one.seconds) for one in incidents] == [*told, ("stalled", 20, 20)]
+
+
 def test_an_incident_has_its_pod_model_and_clock_time():
     run = [engine(rank(model="llama"), t=t, time=BEGAN + t, labels=POD) for t in (0, 15)]
     run += [Assessment(target="test", labels=POD, t=30, time=BEGAN + 30, problem="gone", last_success=BEGAN + 15)]

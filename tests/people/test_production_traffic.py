@@ -9,7 +9,8 @@ import pytest
 
 from kvgauge.diagnosis.engine import diagnose
 from kvgauge.diagnosis.states import load_state
-from tests.people.runs import run, story_of
+from kvgauge.sources.recording import read_recording
+from tests.people.runs import glance_at, path_of, run, story_of
 from tests.support.places import shared
 
 RESTART, NO_HELP = "restart it", "will not help"
@@ -71,6 +72,24 @@ def test_stuck_gauges_get_a_test_request_before_any_restart():
     for finding in (story_of(run(name)).incidents[-1].finding, diagnose(run(name)[-1]).headline):
         assert finding.next_step.startswith("Send it one test request")
     assert RESTART not in told(name)
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "state"),
+    [
+        ("transfers-never-end", 100, "stalled"),
+        ("preemption-livelock", 100, "stalled"),
+        ("gauges-stuck-after-aborts", 100, "stalled"),
+        ("retry-storm", 35, "saturated"),
+        ("lora-two-adapters", 30, "saturated"),
+        ("vllm-0.36.0-structured-output", 55, "saturated"),
+        ("prefill-behind-full-decode", 90, "held"),
+        ("vllm-pd-backpressure-prefill", 50, "held"),
+        ("load-balanced-url", 40, "load_balanced"),
+    ],
+)
+def test_inspect_in_the_middle_of_the_trouble_agrees_with_replay(name, start, state):
+    assert glance_at(read_recording(path_of(name)), start).headline.state == state
 
 
 def test_leaked_blocks_lead_the_diagnosis_of_an_idle_engine():

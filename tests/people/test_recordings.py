@@ -2,15 +2,11 @@
 
 from collections import Counter
 
-import msgspec
 import pytest
 
 from kvgauge.diagnosis.engine import diagnose
-from kvgauge.diagnosis.glance import Glance
-from kvgauge.pipeline import Monitor
-from kvgauge.settings import Settings
 from kvgauge.sources.recording import read_recording
-from tests.people.runs import run, story_of
+from tests.people.runs import glance_at, run, story_of
 from tests.support.pages import RECORDINGS, about, client_log, recordings
 
 TROUBLE = {"overload": "saturated", "stall": "stalled", "down": "down"}
@@ -106,7 +102,4 @@ def test_a_glance_at_any_time_in_an_overload_names_it_and_promises_no_end(name):
     scrapes = list(read_recording(RECORDINGS / name / "scrapes.jsonl.gz"))
     (phase,) = (phase for phase in about(name)["phases"] if phase["intent"] == "overload")
     for start in range(int(phase["start"]) + 12, int(phase["end"]) - 6, 5):
-        monitor, glance = Monitor(name, Settings()), Glance()
-        later = (msgspec.structs.replace(scrape, t=scrape.t - start) for scrape in scrapes if scrape.t >= start)
-        seen = next(filter(glance.is_enough, map(monitor.observe, later)))
-        assert diagnose(seen).ranks[0].state == f"saturated ({phase['cause']})", start
+        assert glance_at(scrapes, start).ranks[0].state == f"saturated ({phase['cause']})", start

@@ -1,24 +1,41 @@
 """When a live engine has been watched for long enough to give a verdict."""
 
 from kvgauge.assessment import Assessment
+from kvgauge.rank import Rank
+from kvgauge.reading import DECODE_WORKER
+from kvgauge.signals.thresholds import UNTIMED_PROMPT
 
 USUAL_SECONDS = 5.0
-_LONGEST = 30.0
+_LONGEST = UNTIMED_PROMPT + USUAL_SECONDS  # it can take this long to tell a stall from an engine's first prompt
 
 
 class Glance:
     def __init__(self) -> None:
-        self._work: list[object] = []
+        self._tokens: list[object] = []
 
     def is_enough(self, assessment: Assessment) -> bool:
         ranks = assessment.ranks
-        work: list[object] = [(rank.reading.totals.decoded_tokens, rank.reading.totals.steps) for rank in ranks]
-        # It takes longer than usual to tell a stall from a long prompt.
-        frozen = any(
-            (rank.reading.running or rank.reading.waiting) and rank.saturation.stalled is False and now == before
-            for rank, now, before in zip(ranks, work, self._work, strict=False)
+        tokens = [_tokens(rank) for rank in ranks]
+        may_be_stalled = any(
+            now == before and _has_work(rank) and not _silence_is_explained(rank)
+            for rank, now, before in zip(ranks, tokens, self._tokens, strict=False)
         )
-        self._work = work
+        self._tokens = tokens
         # Gauges that are refreshed on a timer show nothing new until it has run.
-        needed = _LONGEST if frozen else max([USUAL_SECONDS, *(rank.reading.pace.period for rank in ranks)])
+        needed = _LONGEST if may_be_stalled else max([USUAL_SECONDS, *(rank.reading.pace.period for rank in ranks)])
         return not assessment.up or assessment.t >= min(needed, _LONGEST) - 0.05
+
+
+def _has_work(rank: Rank) -> bool:
+    return rank.reading.requests > rank.reading.blocked.get(DECODE_WORKER, 0)
+
+
+def _silence_is_explained(rank: Rank) -> bool:
+    """By a stall, by an engine that cannot show progress, or by clients that give up before their first token."""
+    return rank.saturation.stalled is not False or rank.saturation.clients_give_up
+
+
+def _tokens(rank: Rank) -> object:
+    """Steps only where tokens are not counted: a scheduler in a livelock still takes steps."""
+    totals = rank.reading.totals
+    return totals.steps if totals.decoded_tokens is None else (totals.decoded_tokens, totals.prefilled_tokens)

@@ -9,12 +9,11 @@ from kvgauge.diagnosis.cache import cache_finding
 from kvgauge.diagnosis.engine import ranks_with_caches
 from kvgauge.diagnosis.findings import Finding
 from kvgauge.diagnosis.names import RankKey, rank_key, server_name, subject
-from kvgauge.diagnosis.trouble import INCIDENT_KINDS, Kind, Trouble, troubles
+from kvgauge.diagnosis.trouble import INCIDENT_KINDS, Kind, Moment, Trouble, troubles
 from kvgauge.diagnosis.waits import Waits
 
 MOST_INCIDENTS = 200
 _SAME_INCIDENT = 10.0  # trouble that returns within this many seconds never went away
-_STALL_ONSET = 15.0  # a stall takes about this long to prove, and looks like saturation meanwhile
 # Any burst brings these for a moment, so they are told only if they last.
 _PASSING, _LASTING_SECONDS = ("slow decode", "held by decode worker", "clients give up"), 20.0
 
@@ -58,7 +57,7 @@ class IncidentLog:
         self.last_up: Assessment | None = None
         self._on_close = on_close
         self._first: float | None = None
-        self._open: dict[Kind, Trouble] = {}
+        self._open: dict[Kind, Moment, Trouble] = {}
         self._waits: dict[RankKey, Waits] = {}
 
     def add(self, assessment: Assessment) -> None:
@@ -73,7 +72,7 @@ class IncidentLog:
                 self._close(kind)
         for kind, moment in present.items():
             if kind not in self._open:
-                self._open[kind] = self._begin(kind, t, assessment.time)
+                self._open[kind] = self._begin(kind, t, moment)
             self._open[kind].see(t, moment, waits[rank_key(moment.rank)] if moment.rank else None)
         if assessment.up:
             self.last_up = assessment
@@ -96,12 +95,17 @@ class IncidentLog:
         for incident in self._incidents([self._open.pop(kind)]):
             self._on_close(incident)
 
-    def _begin(self, kind: Kind, t: float, time: float | None) -> Trouble:
-        queue = self._open.get("saturated")
-        if kind == "stalled" and queue and queue.end == t and t - queue.start <= _STALL_ONSET:
-            del self._open["saturated"]
-            return Trouble(kind, queue.start, queue.began, last=t)
-        return Trouble(kind, t, time, last=t)
+    def _begin(self, kind: Kind, t: float, moment: Moment) -> Trouble:
+        """A stall began with the last token. Until it was proved, it may have passed for saturation."""
+        start = max(t - moment.rank.saturation.stalled_seconds, 0) if kind == "stalled" and moment.rank else t
+        if kind == "stalled" and (queue := self._open.get("saturated")) and queue.end is not None:
+            queue.end = min(queue.end, start)
+            if queue.start >= start:
+                del self._open["saturated"]
+            else:
+                self._close("saturated")
+        time = moment.assessment.time
+        return Trouble(kind, start, None if time is None else time - (t - start), last=t)
 
     def _longest_waits(self, t: float, assessment: Assessment) -> dict[RankKey, float | None]:
         """An outage empties the engine's queue, so nothing is remembered across one."""

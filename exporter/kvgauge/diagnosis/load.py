@@ -60,7 +60,8 @@ def assumed_slots(rank: Rank, flags: Flags) -> str | None:
 def _unknown(rank: Rank) -> Finding:
     if rank.saturation.saturated is None:
         return finding("unknown", "Load is unknown: /metrics counts no running or waiting requests.")
-    verdict = f"Too early to tell: {count(rank.reading.waiting or 0, 'request')} in the queue, for an unknown time."
+    queue = count(rank.reading.waiting or rank.reading.requests, "request")
+    verdict = f"Too early to tell: {queue} in the queue, for an unknown time."
     return finding("unknown", verdict, evidence(rank), "Watch for longer: a queue matters only if it lasts.")
 
 

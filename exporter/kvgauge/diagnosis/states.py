@@ -68,7 +68,8 @@ def load_state(rank: Rank) -> str:
         return "held"
     if _is_idle(rank):
         return "idle"
-    if reading.waiting and saturation.queue_delay is None:
+    only_blocked = reading.requests and not (reading.running or reading.waiting or rank.workload.completed_per_second)
+    if only_blocked or (reading.waiting and saturation.queue_delay is None):
         return "unknown"
     return "near_limit" if demand(rank) is not None and (saturation.ratio or 0) >= _NEAR_LIMIT else "healthy"
 

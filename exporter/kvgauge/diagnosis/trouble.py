@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from kvgauge.assessment import Assessment
+from kvgauge.diagnosis.cache import cache_finding
 from kvgauge.diagnosis.engine import beside_other_ranks, diagnose
 from kvgauge.diagnosis.findings import Finding
 from kvgauge.diagnosis.states import decode_is_slow, load_state, outage_state, warning_states
@@ -44,7 +45,7 @@ _SETTLING_SECONDS = 10.0
 
 
 class Moment(NamedTuple):
-    harm: float
+    harm: float  # only to compare moments of one kind
     assessment: Assessment
     rank: Rank | None
 
@@ -101,10 +102,10 @@ class Trouble:
     def finding(self) -> Finding:
         """What `inspect` would have said at the worst moment."""
         _, assessment, rank = self.worst
+        if rank and self.kind == "eviction storm":
+            return cache_finding(rank, assessment.flags)
         diagnosis = diagnose(assessment)
         found = next((one for one in diagnosis.ranks if one.rank is rank), None)
-        if self.kind == "eviction storm":
-            return (found or diagnosis.ranks[0]).cache
         if found is None:
             return diagnosis.headline
         if self.kind == "slow decode":
@@ -139,4 +140,9 @@ def _of_rank(rank: Rank) -> Iterator[tuple[Kind, float]]:
     if rank.cache.storm:
         yield "eviction storm", 1 - (rank.cache.hit_ratio or 0)
     for warning in warning_states(rank):
-        yield _KIND_OF_STATE[warning], saturation.nothing_completes - (rank.faults.draft_acceptance or 0)
+        harms = {
+            "clients_give_up": rank.workload.abandoned_per_second,
+            "drafts_rejected": 1 - (rank.faults.draft_acceptance or 0),
+            "blocks_leaked": rank.faults.leaked_share or 0,
+        }
+        yield _KIND_OF_STATE[warning], harms.get(warning, 0)
