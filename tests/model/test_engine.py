@@ -57,15 +57,15 @@ def test_an_objective_out_of_reach_changes_nothing():
 
 def test_the_first_advice_for_slots_is_more_slots():
     more_slots, more_replicas = changes(MODEL, 7)
-    assert (more_slots.slots, more_slots.pool) == (40, None)
-    assert more_slots.forecast.load.likely == approx(7 * 0.095)
+    assert (more_slots.slots, more_slots.pool) == (20, None)
+    assert more_slots.forecast.load.likely == approx(7 * 0.12)
     assert more_replicas.replicas == 2
 
 
 def test_a_change_that_would_only_meet_the_next_limit_is_not_advised():
     assert [change.replicas for change in changes(MODEL, 20)] == [5]  # prompts and tokens alone take 1.4 s a second
     both = changes(replace(MODEL, shape=MODEL.shape._replace(pool_share=0.08)), 7)[0]
-    assert (both.slots, both.pool) == (40, 3.5)
+    assert (both.slots, both.pool) == (20, 2)
     slow_tokens = replace(MODEL, objectives=Objectives(itl=0.017))
     assert [change.slots for change in changes(slow_tokens, 7)] == [None]
 
@@ -87,6 +87,8 @@ def test_a_forecast_far_beyond_what_was_seen_is_a_range():
     assert len(set(forecast(seen.with_slots(15), 7).load)) == 1
     low, likely, high = forecast(seen.with_slots(60), 7).load
     assert low < likely < high
+    on_a_gpu = replace(seen, cost=Cost(0.01, 0.00001, 0.0001))  # small batches hide the cost of decoding
+    assert forecast(on_a_gpu.with_slots(60), 7).load.high > 1.03 * on_a_gpu.with_slots(60).load(7)
 
 
 @pytest.mark.parametrize(("load", "replicas"), [(0, 0), (0.7, 1), (0.71, 2), (2.1, 3), (67.5, 97)])

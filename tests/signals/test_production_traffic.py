@@ -29,7 +29,7 @@ def test_requests_that_wait_for_an_adapter_slot_are_a_cause_of_their_own():
     ],
 )
 def test_stalls_that_leave_the_page_alive(name, kind):
-    assert stall_kinds(ranks(f"faults/{name}", 35)) == {kind}
+    assert stall_kinds(ranks(f"faults/{name}", 65)) == {kind}
 
 
 @pytest.mark.parametrize("every", [1, 15])

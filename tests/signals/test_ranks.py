@@ -58,7 +58,7 @@ def test_a_rank_missing_from_one_page_leaves_the_others_sane():
 
 
 def test_requests_that_no_rank_answers_are_a_stall_and_those_that_one_does_are_not():
-    assert run(readings(t, {"0": 0, "1": 0}, arrived=t) for t in range(15))[-1]["1"].stalled
+    assert run(readings(t, {"0": 0, "1": 0}, arrived=t) for t in range(70))[-1]["1"].stalled
     # Requests go in between two polls, and the other rank's counters move only at every fifth.
     healthy = run(readings(t // 5, {"0": 0.25, "1": 0}, arrived=t) for t in range(90))
     assert not any(seen["1"].stalled for seen in healthy)

@@ -90,7 +90,7 @@ def test_a_frozen_engine_is_stalled_and_teaches_nothing_about_capacity():
 
 
 def test_an_engine_that_froze_empty_is_stalled_when_requests_keep_coming():
-    assert stalls(Engine().run(15, gains={"arrived": 1}))[-1]
+    assert stalls(at_work().run(15, running=0, gains={"arrived": 1}))[-1]
 
 
 @pytest.mark.parametrize(
@@ -211,3 +211,14 @@ def test_replicas_of_one_model_share_a_learned_slot_limit():
     assert twin.run(1, serves=1, running=1)[-1].workload.slots == 6
     assert other.run(1, serves=1, running=1)[-1].workload.slots_source == "assumed"
     assert twin.run(1, serves=10, running=7)[-1].workload.slots_source == "assumed"
+
+
+def test_a_transfer_that_waits_for_another_workers_long_prompt_is_no_stall():
+    waiting_for_kv = at_work(role="decode").run(70, running=0, blocked={"kv_transfer": 1})
+    assert not any(stalls(waiting_for_kv[:45]))
+    assert waiting_for_kv[-1].saturation.stall_kind == "transfers"
+
+
+def test_an_engines_first_requests_may_wait_for_its_kernels_to_compile():
+    engine = Engine()
+    assert not any(stalls(engine.run(1, gains={"arrived": 3}) + engine.run(40)))

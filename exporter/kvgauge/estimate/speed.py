@@ -21,7 +21,7 @@ class Speed:
         if batch_at_limit:
             self.at_limit, self._batch_at_limit = self.at_limit.fading_sum(flow, flow.seconds / MEMORY), batch_at_limit
         elif self.at_limit.seconds:  # the engine's speed may change, and only the fitted costs would show it
-            self.at_limit = self.at_limit.times(math.exp(-flow.seconds / LONG_MEMORY))
+            self.at_limit = self.at_limit.times(math.exp(-2 * flow.seconds / LONG_MEMORY))
 
     def over(self, cost: Cost, batch: float) -> float:
         """Work done at the limit, over what this cost foretells."""

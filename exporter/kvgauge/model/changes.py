@@ -83,5 +83,5 @@ def _smallest_cure(growing: Iterator[Change]) -> Change | None:
 def _with_decode_cost(model: EngineModel, times: float) -> EngineModel:
     """Another split between the fixed and the per-request cost, with the same step time at the batch seen."""
     step, decode, prefill = model.cost
-    moved = min(decode * (times - 1), step / model.seen_batch)
+    moved = min(model.decode_cost_of_large_batch * times - decode, step / model.seen_batch)
     return replace(model, cost=Cost(step - moved * model.seen_batch, decode + moved, prefill))

@@ -65,6 +65,11 @@ class EngineModel:
         return min([self.throughput, *self._rates_by_objective.values()])
 
     @property
+    def decode_cost_of_large_batch(self) -> float:
+        """A GPU hides a small batch's arithmetic behind reading the weights. A larger one than seen pays for it."""
+        return max(self.cost.decode, _DECODE_OVER_PREFILL * self.cost.prefill)
+
+    @property
     def prefill_share(self) -> float:
         """Of the engine's time at full load."""
         return self.cost.prefill * self.shape.computed * self.throughput / self.speed
@@ -132,8 +137,7 @@ class EngineModel:
 
     @cached_property
     def _seconds_at_full_batch(self) -> float:
-        """A GPU hides a small batch's arithmetic behind reading the weights. A larger one than seen pays for it."""
-        hidden = max(_DECODE_OVER_PREFILL * self.cost.prefill - self.cost.decode, 0)
+        hidden = self.decode_cost_of_large_batch - self.cost.decode
         unseen = self.shape.output * max(1 - self.seen_batch / self.batch, 0)
         return self.cost.seconds(self.shape.computed, self.shape.output, self.batch) + hidden * unseen
 

@@ -3,8 +3,9 @@
 from kvgauge.estimate.estimator import Estimate
 from kvgauge.estimate.flow import Flow
 from kvgauge.estimate.history import History
-from kvgauge.estimate.scales import HANDFUL, MOSTLY, RARELY, REAL_WAIT, RECENT
+from kvgauge.estimate.scales import CLEARLY_MORE, HANDFUL, MOSTLY, RARELY, REAL_WAIT, RECENT
 from kvgauge.rank import Cause, Latency, Saturation, Workload
+from kvgauge.reading import Quality
 from kvgauge.signals.alarm import Alarm, tolerated_delay
 from kvgauge.signals.cause import CauseWatch, binding_limit
 from kvgauge.signals.queue import queue_delay, queue_trend
@@ -19,7 +20,7 @@ class LoadWatch:
     def update(
         self, history: History, flow: Flow, estimate: Estimate, stall: Stall, latency: Latency
     ) -> tuple[Saturation, Workload]:
-        now, model, lately = history.now, estimate.model, history.flow(RECENT)
+        now, lately = history.now, history.flow(RECENT)
         delay, trend = queue_delay(history, estimate), queue_trend(history)
         tolerated = tolerated_delay(self._tolerated_delay, estimate)
         giving_up = lately.abandoned > max(RARELY * lately.arrivals, HANDFUL)  # a few clients always press stop
@@ -32,21 +33,10 @@ class LoadWatch:
 
         clients = estimate.fixed_clients if saturated and cause not in ("stall", "adapters") else None
         demand = _demand(history, flow, estimate, clients, tolerated, saturated=saturated)
-        ratio: float | None
-        if model and demand is not None:
-            ratio = model.load(demand)
-        elif history.reading.many_engines and estimate.slots_source == "assumed":
-            ratio = None
-        else:  # no rates yet: how full the pool or the batch is
-            ratio = min(max(now.usage, now.running / estimate.slots), 1)
-
+        ratio, quality = _ratio(history, estimate, demand, clients, saturated=saturated)
         saturation = Saturation(
-            ratio=max(ratio or 0, 1) if saturated else ratio,
-            quality="absent"
-            if ratio is None and not saturated
-            else "exact"
-            if estimate.measured and demand is not None
-            else "estimate",
+            ratio=ratio,
+            quality=quality,
             saturated=saturated,
             cause=cause,
             queue_delay=None if stall.stalled else delay,
@@ -77,8 +67,20 @@ def _demand(
     # Requests that came together and run for long leave no arrivals meanwhile, but the engine is not idle.
     working = min(model.rate_of(one.prefilled / one.seconds, one.decoded / one.seconds) for one in (flow, lately))
     demand = max(arrivals, working * MOSTLY)
-    keeps_up = not history.now.waiting and lately.arrivals <= lately.finished
+    keeps_up = not history.queue_outlasted_poll and lately.arrivals <= CLEARLY_MORE * lately.finished
     return min(demand, model.throughput) if keeps_up else demand
+
+
+def _ratio(
+    history: History, estimate: Estimate, demand: float | None, clients: float | None, *, saturated: bool
+) -> tuple[float | None, Quality]:
+    model, now, floor = estimate.model, history.now, float(saturated)
+    if model and demand is not None:
+        exact = estimate.measured and not clients and model.capacity == model.throughput
+        return max(model.load(demand), floor), "exact" if exact else "estimate"
+    if history.reading.many_engines and estimate.slots_source == "assumed":
+        return (floor, "estimate") if saturated else (None, "absent")
+    return min(max(now.usage, now.running / estimate.slots, floor), 1), "estimate"  # how full the pool or batch is
 
 
 def _cause(history: History, estimate: Estimate, stall: Stall, latency: Latency) -> Cause:
@@ -94,6 +96,7 @@ def _workload(
 ) -> Workload:
     shape, model = (estimate.shape, estimate.model) if estimate.counted else (None, None)
     seconds, timed = lately.seconds or 1, estimate.timed_model
+    other_limit_is_known = estimate.measured or cause in ("kv", "prefill") or bool(model and model.limit == "prefill")
     return Workload(
         arrivals_per_second=demand if estimate.counted else None,
         fixed_clients=clients,
@@ -110,10 +113,7 @@ def _workload(
         requests_in_pool=1 / shape.pool_share if shape and shape.pool_share else None,
         slots=estimate.slots,
         slots_source=estimate.slots_source,
-        rests_on_assumed_slots=estimate.slots_source == "assumed"
-        and not estimate.measured
-        and cause not in ("kv", "prefill")
-        and not (model and model.limit == "prefill"),
+        rests_on_assumed_slots=estimate.slots_source == "assumed" and not other_limit_is_known,
         limit=cause or (model.limit if model else None),
         model=timed,
     )

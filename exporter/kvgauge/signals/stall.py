@@ -19,89 +19,95 @@ class Stall(NamedTuple):
 
 
 class StallWatch:
-    def __init__(self, t: float, first: Reading) -> None:
+    def __init__(self, first: Reading) -> None:
         self._before = first
-        self._quiet = Flow()  # since the engine last made progress
+        self._silence = Flow()  # since the engine last made progress or had nothing to do
         self._usage_at_progress = self._highest_usage = live_usage(first)
-        self._unanswered = 0.0  # calls since then that have had no response
-        self._arrival_rate = 0.0  # until then
+        self._unanswered = 0.0  # calls in the silence that have had no response
+        self._requests_left = False  # in the silence, so without a token
+        self._usual_arrivals = 0.0  # per second, before the silence
         self._longest_step = 0.0  # seconds of a silence that turned out to be work
-        self._shrank = False
 
     def update(self, history: History, flow: Flow, cost: Cost | None) -> Stall:
         before, now = self._before, history.reading
         self._before = now
         if now.totals.decoded_tokens is None and now.totals.steps is None:
             return Stall()
-        usage, quiet = history.now.usage, self._quiet.plus(flow)
+        if flow.progress or now.sleeping:
+            self._note_progress(history, flow, before, cost)
+        else:
+            self._note_silence(history, flow, before)
+        kind = self._kind(history) if self._silence.seconds >= self._patience(now, cost) - JITTER else None
+        return Stall(bool(kind), kind, self._silence.seconds if kind else 0)
+
+    def _note_progress(self, history: History, flow: Flow, before: Reading, cost: Cost | None) -> None:
+        step = flow.prefill_seconds / flow.prefills if flow.prefills else 0
+        # More work than fits in one poll was done in the silence: by a long prompt, or behind a cached page.
+        if cost and cost.step * flow.steps + cost.prefill * flow.prefilled > 2 * flow.seconds:
+            step = max(step, self._silence.seconds + flow.seconds)
+        self._longest_step = max(self._longest_step * math.exp(-flow.seconds / LONG_MEMORY), step)
+
+        prompt_began = flow.batch_growth + flow.finished > flow.started
+        self._usage_at_progress = live_usage(before) if prompt_began else history.now.usage
+        self._highest_usage = history.now.usage
+        lately = history.flow(MEMORY)
+        self._usual_arrivals = lately.arrivals / lately.seconds if lately.seconds else 0
+        self._silence, self._unanswered, self._requests_left = Flow(), 0, False
+
+    def _note_silence(self, history: History, flow: Flow, before: Reading) -> None:
+        now, usage = history.reading, history.now.usage
         if now.totals.arrived is None or (self._unanswered < 2 and history.flow(math.inf).received <= flow.received):
             self._unanswered = 0  # a lone call may have been lost on its way
         self._unanswered = max(self._unanswered + flow.received - flow.responded, 0)
-        self._shrank = now.requests < before.requests or (self._shrank and not flow.progress)
-        if flow.progress or now.sleeping:
-            self._note_work(flow, cost)
-            admitted = flow.batch_growth + flow.finished > flow.started
-            self._usage_at_progress = live_usage(before) if admitted else usage
-            self._highest_usage, self._unanswered, quiet = usage, 0, Flow()
-            whole = history.flow(MEMORY)
-            self._arrival_rate = whole.arrivals / whole.seconds if whole.seconds else 0
-        elif now.running and usage > self._highest_usage:  # a long prompt takes its blocks chunk by chunk
-            self._highest_usage, quiet = usage, Flow()
-        elif not (_scheduled(before) or quiet.received):
+        self._requests_left |= now.requests < before.requests
+        self._silence = self._silence.plus(flow)
+        if now.running and usage > self._highest_usage:  # a long prompt takes its blocks chunk by chunk
+            self._highest_usage, self._silence = usage, Flow()
+        elif not _scheduled(before) and (_scheduled(now) or not self._silence.received):  # it was idle until now
             self._usage_at_progress = self._highest_usage = min(usage, live_usage(before))
-            self._arrival_rate *= math.exp(-flow.seconds / MEMORY)
-            quiet = Flow()
-        elif _scheduled(now) and not _scheduled(before):
-            quiet = Flow()
-        self._quiet = quiet
-        kind = self._kind(history) if quiet.seconds >= self._patience(now, cost) - JITTER else None
-        return Stall(bool(kind), kind, quiet.seconds if kind else 0)
-
-    def _note_work(self, flow: Flow, cost: Cost | None) -> None:
-        """More work than fits in one poll was done during the silence: by a long prompt, or behind a cached page."""
-        work = flow.prefill_seconds / flow.prefills if flow.prefills else 0
-        if cost and cost.step * flow.steps + cost.prefill * flow.prefilled > 2 * flow.seconds:
-            work = max(work, self._quiet.seconds + flow.seconds)
-        self._longest_step = max(self._longest_step * math.exp(-flow.seconds / LONG_MEMORY), work)
+            self._usual_arrivals *= math.exp(-flow.seconds / MEMORY)
+            self._silence = Flow()
 
     def _patience(self, now: Reading, cost: Cost | None) -> float:
+        """How long a working engine might be silent."""
         taken = max(self._highest_usage - self._usage_at_progress, 0)  # by prompts that have given no token yet
-        if cost and now.capacity_tokens:
+        has_never_worked = now.totals.decoded_tokens == 0 and not now.totals.prompt_tokens
+        if has_never_worked or _only_transfers(now):  # a transfer may wait for another worker's long prompt
+            prompt = thresholds.UNTIMED_PROMPT
+        elif cost and now.capacity_tokens:
             prompt = taken * now.capacity_tokens * cost.prefill * thresholds.LONG_PROMPT_MARGIN
         else:
             prompt = thresholds.UNTIMED_PROMPT * min(taken / RARELY, 1)
-        is_first_prompt = now.running and now.totals.decoded_tokens == 0 and not now.totals.prompt_tokens
-        maybe_cached = now.totals.arrived is not None and not (self._quiet.received or self._quiet.preemptions)
-        return max(now.pace.period, now.pace.linger) + max(
-            thresholds.STALL,
-            2 * self._longest_step,
-            thresholds.UNTIMED_PROMPT if is_first_prompt else prompt,
-            thresholds.OLDEST_PAGE if maybe_cached else 0,
-        )
+        # Behind a frozen engine the API server would go on counting calls. On a cached page nothing moves.
+        maybe_cached = now.totals.arrived is not None and not (self._silence.received or self._silence.preemptions)
+        longest = max(thresholds.STALL, 2 * self._longest_step, prompt, thresholds.OLDEST_PAGE if maybe_cached else 0)
+        return longest + max(now.pace.period, now.pace.linger)
 
     def _kind(self, history: History) -> StallKind | None:
-        now, quiet = history.reading, self._quiet
+        now, silence, lately = history.reading, self._silence, history.flow(thresholds.STALL)
         if not _scheduled(now):
-            return None if now.requests else self._kind_with_empty_gauges(history)
-        if quiet.preemptions:
+            return None if now.requests else self._kind_with_empty_gauges(now, lately)
+        if silence.preemptions:
             return "livelock"
-        if not now.running and _scheduled(now) > (now.waiting or 0):
+        if _only_transfers(now):
             return "transfers"
-        lately = history.flow(thresholds.STALL)
-        # In a retry storm the scheduler works, but each request is given up before its first token.
-        if (self._shrank and (lately.admitted or (now.caching is False and quiet.received))) or (
-            lately.admitted and lately.abandoned
-        ):
+        # In a retry storm the scheduler keeps admitting, but each request is given up before its first token.
+        # With prefix caching off, no counter shows the admissions.
+        admits = lately.admitted or (now.caching is False and silence.received)
+        if admits and (self._requests_left or (lately.admitted and lately.abandoned)):
             return None
-        return "frozen" if quiet.received > quiet.rejected or quiet.arrivals > 0 else "unconfirmed"
+        return "frozen" if silence.received > silence.rejected or silence.arrivals > 0 else "unconfirmed"
 
-    def _kind_with_empty_gauges(self, history: History) -> StallKind | None:
+    def _kind_with_empty_gauges(self, now: Reading, lately: Flow) -> StallKind | None:
         """An engine can freeze while empty. But the API server also counts calls that never go to the scheduler."""
-        if history.reading.totals.responded is not None:
+        if now.totals.responded is not None:
             return "frozen" if self._unanswered >= 2 else None
-        lately = history.flow(thresholds.STALL)
-        calls, usual = lately.received - lately.rejected, self._arrival_rate * lately.seconds
-        return "unconfirmed" if min(calls, usual) > HANDFUL else None
+        traffic_goes_on = min(lately.received - lately.rejected, self._usual_arrivals * lately.seconds) > HANDFUL
+        return "unconfirmed" if traffic_goes_on else None
+
+
+def _only_transfers(reading: Reading) -> bool:
+    return not reading.running and _scheduled(reading) > (reading.waiting or 0)
 
 
 def _scheduled(reading: Reading) -> float:

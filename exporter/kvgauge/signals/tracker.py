@@ -25,7 +25,7 @@ class Tracker:
         self._history = History(max(settings.window, MEMORY) + RECENT, t, first)
         self._abandoned = AbandonedRequests(lifetime, first)
         self._estimator = Estimator(t, lifetime, slots, objectives)
-        self._stall, self._load = StallWatch(t, first), LoadWatch(settings.tolerated_delay)
+        self._stall, self._load = StallWatch(first), LoadWatch(settings.tolerated_delay)
         self._latency, self._faults = LatencyWatch(objectives, settings.window), FaultWatch(t, lifetime)
         self._cache = CacheWatch(settings.window, lifetime)
         self.rank = Rank(reading=first)
