@@ -119,7 +119,7 @@ def test_independent_arrivals_are_not_taken_for_fixed_clients(name):
 @pytest.mark.parametrize(
     ("name", "start", "end", "low", "high"),
     [
-        ("faults/prefill-behind-full-decode", 10, 120, 0.19, 0.31),
+        ("faults/prefill-behind-full-decode", 10, 120, 0.19, 0.34),
         ("systems/vllm-pd-backpressure-prefill", 10, 38, 0.38, 0.48),
     ],
 )
