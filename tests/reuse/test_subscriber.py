@@ -127,7 +127,7 @@ class Engine:
         self._publisher, self._pool, self._requests = publisher, Pool(10), 0
 
     def __call__(self, _):
-        if self._requests or self._publisher.poll(0):
+        if self._requests or self._publisher.poll(5000):
             for first in (100, 200):
                 _, (evictions, _) = self._pool.serve(range(first, first + 10))
                 self._publisher.send_multipart(message(self._requests, evictions, stored(range(first, first + 10))))
@@ -157,6 +157,6 @@ def test_record_keeps_counts_and_no_token(tmp_path):
 
 
 def test_inspect_works_when_nothing_publishes():
-    with publishing() as unused, StandIn({"/metrics": Engine(unused)}) as engine:
+    with StandIn({"/metrics": 'vllm:kv_cache_usage_perc{engine="0",model_name="m"} 0.5\n'}) as engine:
         done = kvgauge("inspect", engine.url, "--duration", "0.1", "--kv-events", f"tcp://127.0.0.1:{free_port()}")
     assert done.returncode == 0 and "Headroom" in done.stdout

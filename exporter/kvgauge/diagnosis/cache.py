@@ -7,8 +7,8 @@ from kvgauge.diagnosis.findings import Finding, Severity
 from kvgauge.diagnosis.words import count, duration, percent
 from kvgauge.engines.adapter import Flags
 from kvgauge.rank import Rank
-from kvgauge.signals.cache import NEGLIGIBLE_REUSE, STRONG_HIT_RATIO
-from kvgauge.signals.storm import LARGE_LOSS, LOW_HIT_RATIO
+from kvgauge.signals.cache import STRONG_HIT_RATIO
+from kvgauge.signals.thresholds import LARGE_LOSS, LOW_HIT_RATIO, NEGLIGIBLE_REUSE
 
 _FULL_TIER = 0.8
 _NEARLY_NO_HEADROOM = 0.1

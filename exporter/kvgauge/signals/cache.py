@@ -5,23 +5,15 @@ from collections import deque
 from dataclasses import replace
 
 from kvgauge.estimate.flow import Flow
-from kvgauge.estimate.history import RECENT, History
+from kvgauge.estimate.history import History
+from kvgauge.estimate.scales import ENOUGH
 from kvgauge.rank import Cache, Workload
 from kvgauge.reading import Quality, Reading
 from kvgauge.signals.potential import Potential
-from kvgauge.signals.storm import (
-    ENOUGH_REQUESTS,
-    LARGE_LOSS,
-    LOW_HIT_RATIO,
-    StormWatch,
-    measured_loss,
-    turns_over,
-)
+from kvgauge.signals.storm import CLEAR_FALL, SUDDEN, StormWatch, measured_loss, turns_over
+from kvgauge.signals.thresholds import COLD_REQUESTS, HIT_RATIO_MEMORY, LARGE_LOSS, LOW_HIT_RATIO, NEGLIGIBLE_REUSE
 
 STRONG_HIT_RATIO = 1 - LOW_HIT_RATIO
-NEGLIGIBLE_REUSE = 0.05  # of prompt tokens: about twice the error of the potential hit rate
-COLD_REQUESTS = 200  # by then, prompts that share a prefix have begun to hit
-HIT_RATIO_MEMORY = 1800.0  # a better hit rate fades over this time, since traffic changes during a day
 
 
 class CacheWatch:
@@ -44,7 +36,7 @@ class CacheWatch:
         hit_ratio = _hit_ratio(window, reading)
         if hit_ratio is not None and not reading.sleeping:
             self._last_ratio = hit_ratio
-        if hit_ratio is not None and max(window.started, window.finished) >= ENOUGH_REQUESTS:
+        if hit_ratio is not None and max(window.started, window.finished) >= ENOUGH:
             self._earlier = max(hit_ratio, (self._earlier or 0) * math.exp(-flow.seconds / HIT_RATIO_MEMORY))
 
         quality, pool = _eviction_quality(reading), reading.capacity_tokens or 0
@@ -68,7 +60,7 @@ class CacheWatch:
                 cache, potential_hit_ratios=ratios, potential_quality="exact" if gains.sound else "estimate"
             )
         if quality != "absent" and totals.hit_tokens is not None and window.seconds:
-            recent = self._potential.gains(history, RECENT)
+            recent = self._potential.gains(history, SUDDEN)
             cache = replace(cache, storm=self._storm.assess(history, flow, cache, workload, pool, recent))
         lost = _lost_reuse(cache)
         return replace(cache, eviction_ratio=lost, efficiency=_efficiency(hit_ratio, lost, cache.throughput_ratio))
@@ -82,7 +74,7 @@ class CacheWatch:
     def _warming(self, reading: Reading) -> bool | None:
         if reading.totals.hit_tokens is None:
             return None
-        filled = self._stored >= (reading.capacity_tokens or math.inf) and self._requests >= 2 * ENOUGH_REQUESTS
+        filled = self._stored >= (reading.capacity_tokens or math.inf) and self._requests >= 2 * ENOUGH
         return self._last_ratio < LOW_HIT_RATIO and not filled and self._requests < COLD_REQUESTS
 
     def _throughput(
@@ -107,7 +99,7 @@ def _lost_reuse(cache: Cache) -> float | None:
     if cache.potential_quality == "exact" or measured >= LARGE_LOSS:
         return measured
     fall = (cache.earlier_hit_ratio or 0) - cache.hit_ratio
-    if fall >= (LARGE_LOSS / 2 if cache.storm else LARGE_LOSS) and turns_over(cache):
+    if fall >= (CLEAR_FALL if cache.storm else LARGE_LOSS) and turns_over(cache):
         return fall
     # With a low hit rate, the page cannot tell evicted prefixes from prompts that share none.
     return measured if cache.hit_ratio >= STRONG_HIT_RATIO or not cache.has_evicted else None

@@ -7,12 +7,10 @@ from typing import NamedTuple
 
 from kvgauge.estimate.flow import Flow
 from kvgauge.estimate.history import History
+from kvgauge.estimate.scales import MOSTLY
 from kvgauge.reading import Reading
 
 SIZES = (2, 4, 8, math.inf)  # times the pool
-# Events must show this share of the prompt tokens that the page says were computed; else the publisher has gone
-# silent, or is another engine's. It is under 1 because the page counts a prompt later than its blocks are stored.
-EVENT_COVERAGE = 0.75
 
 
 class Gains(NamedTuple):
@@ -60,8 +58,8 @@ class Potential:
         flow, stored = now.flow.minus(then.flow), now.stored - then.stored
         # Only whole blocks are stored. Hits of a host or external tier are stored again, like misses.
         device_misses, requests = flow.stored - flow.decoded, max(flow.started, flow.finished)
-        if flow.queries <= 0 or stored < EVENT_COVERAGE * (device_misses - requests * self._block_size):
-            return None
+        if flow.queries <= 0 or stored < MOSTLY * (device_misses - requests * self._block_size):
+            return None  # the publisher has gone silent, or is another engine's
         no_gain = max(device_misses - (flow.queries - flow.hits), 0)  # another tier served them already
         if flow.preemptions:
             # A preempted request stores its own blocks again. The page counts neither a miss nor a token for that,

@@ -3,16 +3,14 @@
 import math
 
 from kvgauge.estimate.flow import Flow
-from kvgauge.estimate.history import RECENT, History
+from kvgauge.estimate.history import History
+from kvgauge.estimate.scales import ENOUGH, LONG_MEMORY, MEMORY, RECENT, SIGMAS
 from kvgauge.rank import Cache, Workload
 from kvgauge.signals.potential import Gains
+from kvgauge.signals.thresholds import LARGE_LOSS, LOW_HIT_RATIO, SQUEEZED_POOL
 
-LOW_HIT_RATIO = 0.3  # below this, most of the prefill is computed anyway, and there is little reuse to lose
-LARGE_LOSS = 0.2  # of prompt tokens; healthy chat on GPUs wavers by about half of this from one window to the next
-ENOUGH_REQUESTS = 10  # a hit rate over fewer is chance
-SIGMAS = 3.0  # a fall is tested at every poll, so chance must seldom explain it
-SQUEEZED_POOL = 0.95  # held by running requests; on GPUs, thrash followed within a minute every time
-SHORT_RETENTION = 300.0  # a prefix that lasts longer outlives the pause between two turns of most chats
+CLEAR_FALL = LARGE_LOSS / 2  # enough where it is sudden, and more than chance explains
+SUDDEN = RECENT / 2  # real thrash takes the hit rate from 85% to 3% in about ten seconds
 
 
 class StormWatch:
@@ -25,18 +23,18 @@ class StormWatch:
         self, history: History, flow: Flow, cache: Cache, workload: Workload, pool: float, recent: Gains | None
     ) -> bool:
         """`recent` is what KV events tell of the last seconds."""
-        lately, usual = history.flow(RECENT), self._usual
+        lately, usual = history.flow(SUDDEN), self._usual
         if recent and recent.sound:
-            evictions_explain_a_fall = recent.by_size[math.inf] >= LARGE_LOSS
+            evictions_explain_a_fall = recent.by_size[math.inf] >= CLEAR_FALL
         else:  # if evictions are no faster than before, the prompts have changed and not the cache
             faster = lately.stored * usual.seconds > usual.stored * lately.seconds
             evictions_explain_a_fall = faster and turns_over(cache)
         if (
-            (measured_loss(cache) >= LARGE_LOSS and history.flow(self._window).started >= ENOUGH_REQUESTS)
+            (measured_loss(cache) >= LARGE_LOSS and history.flow(self._window).started >= ENOUGH)
             or (evictions_explain_a_fall and _fell(lately, usual))
             or _is_squeezed(history, cache, workload, pool)
         ):
-            self._until = history.now.t + 2 * RECENT  # so that a lull does not end it
+            self._until = history.now.t + MEMORY  # so that a lull does not end it
         self._usual = self._usual.fading_sum(flow, flow.seconds / self._window)
         return history.now.t < self._until
 
@@ -47,17 +45,17 @@ def measured_loss(cache: Cache) -> float:
 
 
 def turns_over(cache: Cache) -> bool:
-    """Whether the pool evicts so quickly that a prefix may well be gone when it is needed again."""
-    return cache.retention_seconds is not None and cache.retention_seconds < SHORT_RETENTION
+    """Whether the pool evicts so quickly that a prefix may be gone before the next turn of a chat."""
+    return cache.retention_seconds is not None and cache.retention_seconds < LONG_MEMORY
 
 
 def _fell(recent: Flow, usual: Flow) -> bool:
-    if not (recent.queries and recent.started and usual.queries and usual.started >= ENOUGH_REQUESTS):
+    if not (recent.queries and recent.started and usual.queries and usual.started >= ENOUGH):
         return False
     ratio = min(usual.hits / usual.queries, 1)
     # Requests hit or miss as a whole, so the noise follows their number and not their tokens'.
     noise = math.sqrt(ratio * (1 - ratio) * (1 / recent.started + 1 / usual.started))
-    return recent.hits / recent.queries < ratio - max(LARGE_LOSS, SIGMAS * noise)
+    return recent.hits / recent.queries < ratio - max(CLEAR_FALL, SIGMAS * noise)
 
 
 def _is_squeezed(history: History, cache: Cache, workload: Workload, pool: float) -> bool:

@@ -91,8 +91,11 @@ class _Subscription:
             socket.subscribe(b"")
             # ZeroMQ does not reconnect by itself after a message over the limit, or bytes that are not its protocol.
             with socket.get_monitor_socket(zmq.EVENT_DISCONNECTED) as disconnections:
-                socket.connect(self._address)
-                return self._read(socket, disconnections)
+                try:
+                    socket.connect(self._address)
+                    return self._read(socket, disconnections)
+                finally:  # a report to a closed monitor would block ZeroMQ's own thread for good
+                    socket.disable_monitor()
 
     def _read(self, socket: zmq.Socket[bytes], disconnections: zmq.Socket[bytes]) -> float:
         period_ends = cpu_limit = 0.0
