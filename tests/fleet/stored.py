@@ -1,10 +1,12 @@
 """Recordings as Prometheus would have stored them, had it scraped those engines."""
 
+import io
 import re
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from functools import cache
 
+from kvgauge.cli import main
 from kvgauge.engines.families import ALL_FAMILIES
 from kvgauge.fleet import history
 from kvgauge.fleet.story import FleetChronicle
@@ -59,6 +61,13 @@ def read(prometheus, namespace=None, seconds=600, **settings):
     selector = namespace and f'{{namespace="{namespace}"}}'
     chosen = Settings(**{"prometheus_url": prometheus.url, "selector": selector} | settings)
     return list(history.from_prometheus(chosen, START - 1, START + seconds))
+
+
+def printed(*arguments):
+    """What a command prints, run in this process."""
+    with redirect_stdout(io.StringIO()) as output:
+        assert main(list(map(str, arguments))) == 0
+    return output.getvalue()
 
 
 def story_of(assessments):

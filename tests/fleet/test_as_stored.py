@@ -40,6 +40,10 @@ def twice(page, labels):
 
 def samples():
     yield from overloaded(pod("plain"))
+    # Two pods that are never overloaded start late, one of them beside the overloaded pod.
+    yield from overloaded(pod("learned"))
+    for namespace in ("learned", "apart"):
+        yield from overloaded(pod(namespace, "vllm-1", "10.0.0.2:8000"), slice(0, 20, STEP), start=START + 150)
     yield from overloaded(pod("underscores"), edit=lambda text: text.replace("vllm:", "vllm_"))
     yield from overloaded(pod("renamed"), edit=lambda text: text.replace(":num_requests_waiting{", ":queued{"))
     yield from overloaded(pod("dropped"), edit=lambda text: None if re.search("_bucket|_info", text) else text)
@@ -120,6 +124,12 @@ def test_the_incident_is_found_all_the_same(prometheus, namespace):
     found = read(prometheus, namespace)
     assert incidents(found) == [(f"{namespace}/vllm-0", "saturated", "slots")]
     assert len(found) >= SCRAPES - 1
+
+
+def test_replicas_in_one_namespace_share_the_limit_that_one_has_learned(prometheus):
+    last = {one.target: one.ranks[0].workload for one in read(prometheus, selector='namespace=~"learned|apart"')}
+    assert last["learned/vllm-1"].slots == last["learned/vllm-0"].slots < 100
+    assert last["apart/vllm-1"].slots_source == "assumed"
 
 
 def test_pods_behind_a_collector_keep_their_own_labels(prometheus):

@@ -8,9 +8,8 @@ import pytest
 
 from kvgauge.fleet import history
 from kvgauge.settings import Settings
-from tests.fleet.stored import pod, read, scraped, story_of
+from tests.fleet.stored import pod, printed, read, scraped, story_of
 from tests.support.pages import RECORDINGS
-from tests.support.processes import kvgauge
 from tests.support.prometheus import START, backfill, running, victoria_metrics
 
 RUNS = {
@@ -54,9 +53,8 @@ def assert_same(incidents):
 def test_prometheus(data, major):
     with running(data=data, major=major) as prometheus:
         period = "--since", "2025-12-31T21:00:00Z", "--until", "2026-01-01T03:00:00+02:00"
-        result = kvgauge("replay", "--prometheus-url", prometheus.url, *period, "--format", "json")
-    assert result.returncode == 0, result.stderr
-    story = json.loads(result.stdout)
+        output = printed("replay", "--prometheus-url", prometheus.url, *period, "--format", "json")
+    story = json.loads(output)
     assert story["subject"] == f"{len(RUNS)} servers"
     assert_same(story["incidents"])
 

@@ -11,10 +11,10 @@ from kvgauge.outputs.exposition import metrics_page
 from kvgauge.scrape import Scrape
 from kvgauge.settings import Settings
 from kvgauge.sources.recording import recording_to
-from tests.fleet.stored import scrapes_of
+from tests.fleet.stored import printed, scrapes_of
 from tests.support.pages import Exported
 from tests.support.places import DATA
-from tests.support.processes import StandIn, kvgauge, sidecar
+from tests.support.processes import StandIn, sidecar
 
 FAULTS = DATA / "faults"
 TWO_PODS = [FAULTS / f"two-pods-one-page.{number}.prom" for number in (1, 2)]
@@ -41,14 +41,14 @@ def labelled(page, labels):
 
 
 def test_inspect_tells_of_each_pod_on_a_federation_page():
-    document = json.loads(kvgauge("inspect", *TWO_PODS, "--format", "json").stdout)
+    document = json.loads(printed("inspect", *TWO_PODS, "--format", "json"))
     found = {one["labels"]["pod"]: one["ranks"][0]["metrics"] for one in document["servers"]}
     assert {pod: (one["kvgauge_headroom_ratio"], one["kvgauge_saturated"]) for pod, one in found.items()} == {
         "larch-1": (pytest.approx(0.02), 1),
         "larch-2": (pytest.approx(0.9), 0),
     }
     assert (document["state"], document["labels"]["pod"]) == ("saturated", "larch-1")
-    assert re.search(r"(?s)2 servers.*larch-1.*Saturated.*larch-2", kvgauge("inspect", *TWO_PODS).stdout)
+    assert re.search(r"(?s)2 servers.*larch-1.*Saturated.*larch-2", printed("inspect", *TWO_PODS))
 
 
 def test_serve_follows_a_gateways_workers_as_they_come_and_go():
@@ -67,7 +67,7 @@ def test_replay_gives_the_incident_to_the_ray_replica_that_had_it(tmp_path):
         for busy, idle in runs:
             page = labelled(busy.body, 'ReplicaId="busy"') + labelled(idle.body, 'ReplicaId="idle"')
             write(Scrape(busy.t, 200, page.replace("vllm:", "ray_vllm:")))
-    story = json.loads(kvgauge("replay", tmp_path / "ray.jsonl", "--format", "json").stdout)
+    story = json.loads(printed("replay", tmp_path / "ray.jsonl", "--format", "json"))
     assert story["subject"] == "2 servers"
     assert [(one["kind"], one["labels"]) for one in story["incidents"]] == [("saturated", {"host": "busy"})]
 

@@ -1,0 +1,26 @@
+import gc
+
+from kvgauge.diagnosis.incidents import Chronicle
+from kvgauge.fleet import history, story
+from kvgauge.fleet.story import FleetChronicle
+from kvgauge.pipeline import Monitor
+from kvgauge.scrape import Scrape
+from kvgauge.settings import Settings
+
+
+def alive():
+    gc.collect()
+    return sum(isinstance(one, (Monitor, Chronicle)) for one in gc.get_objects())
+
+
+def test_pods_that_have_gone_take_no_memory(monkeypatch):
+    monkeypatch.setattr(story, "MOST_INCIDENTS", 50)
+    # Every five minutes a pod is replaced by another that never starts.
+    scrapes = ((Scrape(60 * minute, 0, None, labels={"pod": f"vllm-{minute // 5}"}), None) for minute in range(1000))
+    chronicle, before, most = FleetChronicle(), alive(), 0
+    for assessment in history.assessed(scrapes, Settings()):
+        chronicle.add(assessment)
+        most = alive() if assessment.t == 60 * 990 else most
+    told = chronicle.story()
+    assert 0 < most - before < 15
+    assert (told.subject, len(told.incidents), told.unlisted) == ("200 servers", 50, 150)
