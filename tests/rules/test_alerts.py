@@ -42,7 +42,9 @@ def test_a_kvgauge_fed_by_prometheus_gives_the_same_alerts(alert_rules):
 
 
 def test_alerts_need_no_labels_from_kubernetes(alert_rules):
-    told = {read_by_one_sidecar: stories.SHORT, on_hosts: stories.SIDECARS}
+    # Only where a model has several replicas can one host be taken for another.
+    several = {name: story for name, story in stories.SHORT.items() if len(story.pods) > 1}
+    told = {read_by_one_sidecar: several, on_hosts: stories.SIDECARS}
     tell(3, alert_rules, told, stories.SHORT_MINUTES, interval=30)
 
 
@@ -72,7 +74,7 @@ def test_a_hit_rate_that_dips_every_day_is_reported_only_on_the_first(major):
 
 
 @on_both
-def test_a_page_outlasts_the_warnings_that_it_inhibits(major):
+def test_a_page_outlasts_the_warnings_that_it_inhibits(alert_rules, major):
     bad = stories.OVERLOADED | {"cause": "kv", "load": 4, "preemption_rate": 1, "storm": True}
     timeline = pod((1, bad), (20, stories.WELL | {"preemption_rate": 0, "storm": False}))
     warnings = 'ALERTS{alertstate="firing",severity!="critical"}'
@@ -82,4 +84,4 @@ def test_a_page_outlasts_the_warnings_that_it_inhibits(major):
         expect(f"max_over_time(({uncovered})[20m:15s])", 30 * 60),
         expect("ALERTS", 30 * 60),
     ]
-    promtool.run(major, scraped(timeline, in_kubernetes("llm", 0), 15, 30), checks)
+    promtool.run(major, scraped(timeline, in_kubernetes("llm", 0), 15, 30), checks, rule_files=[alert_rules])
