@@ -9,13 +9,12 @@ from datetime import datetime
 from pathlib import Path
 from random import Random
 
-from benchmarks.simulation.machines import A10_8B, Machine
+from benchmarks.simulation.machines import A10_8B
 from benchmarks.simulation.recording import capacity
 from benchmarks.simulation.scenarios import CHAT
 from benchmarks.simulation.workload import Request, Shape, poisson
 from kvgauge.model.engine import Objectives
 
-FAULT = range(10 * 60, 20 * 60)  # the end of the wave's rise, and most of its peak
 OBJECTIVES = Objectives(ttft=2, itl=0.1)
 LONG_PROMPTS, LONG_ANSWERS = Shape(2500, 60), Shape(500, 800, jitter=0.5)
 
@@ -25,7 +24,7 @@ class Case:
     requests: Callable[[Random], Iterator[Request]]  # in order of arrival
     seconds: int
     first_replicas: int
-    machine: Machine = A10_8B
+    fault: range = range(10 * 60, 20 * 60)  # seconds: the end of the wave's rise, and most of its peak
     silent: slice | None = None  # the pods that Prometheus cannot scrape during the fault
     stalled: bool = False  # the oldest pod, during the fault
 

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from random import Random
 from statistics import mean
 
-from benchmarks.autoscaling.cases import FAULT, OBJECTIVES, Case
+from benchmarks.autoscaling.cases import OBJECTIVES, Case
 from benchmarks.autoscaling.fleet import Fleet, Pod
 from benchmarks.autoscaling.hpa import SYNC_SECONDS, Autoscaler
 from benchmarks.autoscaling.policies import SPEC, Policy
+from benchmarks.simulation.machines import A10_8B
 from benchmarks.simulation.workload import Request
 
 SCRAPE_SECONDS = 5
@@ -29,7 +30,7 @@ class Outcome:
 
 def simulate(case: Case, policy: Policy, seed: int = 0) -> Outcome:
     requests = list(case.requests(Random(f"clients {seed}")))  # a generator of their own, so all policies get the same
-    fleet = Fleet(case.machine, case.first_replicas, Random(f"fleet {seed}"))
+    fleet = Fleet(A10_8B, case.first_replicas, Random(f"fleet {seed}"))
     autoscaler = Autoscaler(SPEC | {"maxReplicaCount": MOST_REPLICAS}, case.first_replicas)
     coming, replicas = deque(requests), []
     for now in range(case.seconds):
@@ -74,8 +75,8 @@ def tune(case: Case, policy: Callable[[float], Policy], replica_minutes: float, 
 def _disturb(case: Case, pods: list[Pod], now: int) -> None:
     if case.silent:
         for pod in pods[case.silent]:
-            pod.silent = now in FAULT
-    if case.stalled and now == FAULT.start:
+            pod.silent = now in case.fault
+    if case.stalled and now == case.fault.start:
         pods[0].server.freeze(now)
-    if case.stalled and now == FAULT.stop:
+    if case.stalled and now == case.fault.stop:
         pods[0].server.thaw(now)

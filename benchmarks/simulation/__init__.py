@@ -2,5 +2,5 @@
 
 workload --> server --> scheduler --> pool      machines: what a step costs, and the limits
                |
-             metrics --> recording              scenarios: the sweep; validation: model against real runs
+             metrics --> recording              scenarios: the runs; validation: model against real runs
 """

@@ -43,7 +43,8 @@ class Scheduler:
         self._decoding: dict[Request, None] = {}  # oldest first
         self._context = 0
         self._adapters: Counter[str | None] = Counter()  # of the running requests
-        self._acceptance = self._accepted = 0.0  # summed over the decoding requests; the part of a token left over
+        self._acceptance = 0.0  # summed over the decoding requests
+        self._accepted = 0.0  # the fraction of a draft token that carries over to the next batch
         self._new_blocks = [0] * machine.block_size  # needed at each step, modulo the block size
         self._ending: defaultdict[int, list[Request]] = defaultdict(list)
 

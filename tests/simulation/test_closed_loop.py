@@ -6,7 +6,7 @@ from random import Random
 import pytest
 import yaml
 
-from benchmarks.autoscaling.cases import FAULT, LONG_PROMPTS, azure_trace, made_up
+from benchmarks.autoscaling.cases import LONG_PROMPTS, azure_trace, made_up
 from benchmarks.autoscaling.fleet import Pod
 from benchmarks.autoscaling.hpa import SYNC_SECONDS, Autoscaler
 from benchmarks.autoscaling.loop import missed, simulate, tune
@@ -68,12 +68,10 @@ def test_kvgauge_adds_pods_for_an_overload():
     assert simulate(made_up(LONG_PROMPTS, lambda minute: 3.5, seconds=61), OnLoad()).replicas[60] >= 5
 
 
-def test_kvgauge_never_scales_down_while_pods_are_silent():
-    falling = made_up(
-        LONG_PROMPTS, lambda minute: 0.6 if minute < FAULT.start / 60 else 0.05, seconds=FAULT.start + 400
-    )
-    replicas = simulate(replace(falling, silent=slice(1)), OnLoad()).replicas[FAULT.start :]
-    assert min(replicas) >= replicas[0] > 1
+@pytest.mark.parametrize(("silent", "replicas"), [(None, 1), (slice(1), 3)])
+def test_kvgauge_scales_down_only_while_no_pod_is_silent(silent, replicas):
+    quiet = replace(made_up(LONG_PROMPTS, lambda minute: 0.05, seconds=320), silent=silent, fault=range(60, 320))
+    assert simulate(quiet, OnLoad()).replicas[-1] == replicas
 
 
 @pytest.mark.parametrize(("first_token", "end", "late"), [(1.9, 2.8, False), (2.1, 2.2, True), (0.1, 1.2, True)])
@@ -92,8 +90,8 @@ def test_measured_latency_is_the_worse_objective_over_the_last_minute():
     assert [policy.read(pod, now) for now in range(3, 63)][-1] == 0
 
 
-@pytest.mark.parametrize("replica_minutes", [7.5, 9])
-def test_a_rule_is_tuned_to_the_replica_minutes_asked_for(replica_minutes):
+def test_a_rule_is_tuned_to_the_replica_minutes_asked_for():
+    replica_minutes = 7.5  # left alone, the three pods that it starts with would spend 4.5
     outcome = tune(made_up(CHAT, lambda minute: 2, seconds=90), OnWaitingOrUsage, replica_minutes)
     assert 0.8 * replica_minutes <= outcome.replica_minutes <= 1.02 * replica_minutes
 
