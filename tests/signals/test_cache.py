@@ -105,6 +105,13 @@ def test_a_storm_needs_both_faster_evictions_and_a_falling_hit_rate():
     assert not any(storms(serves=4, hit=0.2)[6:])
 
 
+def test_a_storm_ends_as_soon_as_the_hit_rate_is_back():
+    engine = Engine()
+    engine.run(60, serves=20, hit=0.8)
+    assert engine.run(10, serves=20, hit=0.2)[-1].cache.storm
+    assert not engine.run(6, serves=20, hit=0.8)[-1].cache.storm
+
+
 def test_headroom_in_requests_and_in_time():
     rank = Engine().run(40, serves=1, running=5, headroom=lambda second: 0.9 - second / 100)[-1]
     assert (rank.headroom_requests, rank.exhaustion_seconds) == (50_000 // 1100, approx(50))

@@ -92,6 +92,5 @@ class Ledger:
             self._stack.shorten()
 
     def _pools_that_fit(self) -> float:
-        if not (self.pool_tokens and self._block_size):
-            return math.inf
-        return self.most_hashes * self._one_in * self._block_size / self.pool_tokens
+        pool = self.pool_tokens  # read once: the poller's thread sets it
+        return self.most_hashes * self._one_in * self._block_size / pool if pool and self._block_size else math.inf

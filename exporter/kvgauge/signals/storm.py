@@ -4,7 +4,7 @@ import math
 
 from kvgauge.estimate.flow import Flow
 from kvgauge.estimate.history import History
-from kvgauge.estimate.scales import ENOUGH, LONG_MEMORY, MEMORY, RECENT, SIGMAS
+from kvgauge.estimate.scales import ENOUGH, LONG_MEMORY, MEMORY, MOSTLY, RECENT, SIGMAS
 from kvgauge.rank import Cache, Workload
 from kvgauge.signals.potential import Gains
 from kvgauge.signals.thresholds import LARGE_LOSS, LOW_HIT_RATIO, SQUEEZED_POOL
@@ -29,12 +29,15 @@ class StormWatch:
         else:  # if evictions are no faster than before, the prompts have changed and not the cache
             faster = lately.stored * usual.seconds > usual.stored * lately.seconds
             evictions_explain_a_fall = faster and turns_over(cache)
+        is_back = lately.hits > lately.queries * ((cache.earlier_hit_ratio or 1) - CLEAR_FALL / 2)
         if (
             (measured_loss(cache) >= LARGE_LOSS and history.flow(self._window).started >= ENOUGH)
             or (evictions_explain_a_fall and _fell(lately, usual))
             or _is_squeezed(history, cache, workload, pool)
         ):
             self._until = history.now.t + MEMORY  # so that a lull does not end it
+        elif history.now.usage < MOSTLY and is_back:
+            self._until = -math.inf
         self._usual = self._usual.fading_sum(flow, flow.seconds / self._window)
         return history.now.t < self._until
 
