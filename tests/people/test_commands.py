@@ -1,4 +1,4 @@
-"""`inspect`, `replay` and `demo`, as real processes whose output is a pipe."""
+"""`inspect`, `replay` and `demo`, with their output in a pipe."""
 
 import gzip
 import json
@@ -10,6 +10,7 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
+from kvgauge.cli import main
 from kvgauge.settings import Settings
 from tests.people.engines import ESCAPES, MARKUP, vllm_page, working
 from tests.support.pages import RECORDINGS, Exported
@@ -21,15 +22,29 @@ RETRIES = [CASES / f"vllm-hit-retries.{number}.prom" for number in (1, 2)]
 OVERLOAD = RECORDINGS / "vllm-0.36.0-overload-prefill" / "scrapes.jsonl.gz"
 
 
-def test_saved_pages_are_successive_scrapes_named_after_the_last():
-    done = kvgauge("inspect", *RETRIES, "--format", "prometheus")
+@pytest.fixture
+def command(capsys):
+    """Runs a command in this process, for tests that need no network, signals or environment of their own."""
+
+    def run(*arguments):
+        try:
+            status = main(list(map(str, arguments)))
+        except SystemExit as stop:
+            status = stop.code
+        return subprocess.CompletedProcess(arguments, status, *capsys.readouterr())
+
+    return run
+
+
+def test_saved_pages_are_successive_scrapes_named_after_the_last(command):
+    done = command("inspect", *RETRIES, "--format", "prometheus")
     assert done.returncode == 0
     assert Exported(done.stdout)("prefix_hit_ratio", target="vllm-hit-retries.2.prom") == pytest.approx(0.4)
 
 
-def test_json_holds_the_exported_numbers_and_the_findings():
-    result = json.loads(kvgauge("inspect", *RETRIES, "--format", "JSON", "--interval", "20s").stdout)
-    exported = Exported(kvgauge("inspect", *RETRIES, "--format", "prometheus", "--interval", "20s").stdout)
+def test_json_holds_the_exported_numbers_and_the_findings(command):
+    result = json.loads(command("inspect", *RETRIES, "--format", "JSON", "--interval", "20s").stdout)
+    exported = Exported(command("inspect", *RETRIES, "--format", "prometheus", "--interval", "20s").stdout)
     (rank,) = result["ranks"]
     plain = {sample.name: sample.value for sample in exported.samples if len(sample.labels) == 4}
     assert len(plain) > 10
@@ -38,8 +53,8 @@ def test_json_holds_the_exported_numbers_and_the_findings():
     assert (result["state"], rank["cache"]["state"], rank["watched_seconds"]) == ("saturated", "partial", 20)
 
 
-def test_explain_shows_series_formula_and_repair():
-    shown = kvgauge("inspect", CASES / "vllm-pid-zero-series.prom", "--explain").stdout
+def test_explain_shows_series_formula_and_repair(command):
+    shown = command("inspect", CASES / "vllm-pid-zero-series.prom", "--explain").stdout
     assert re.search(r"kvgauge_headroom_ratio: 36%.*\n +Source +1 - vllm:\w+\n +Formula .*\n +Repair .*pid", shown)
 
 
@@ -58,8 +73,8 @@ def test_an_engines_words_stay_text(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["empty-page.prom", "trtllm-json-page.prom"])
-def test_a_page_of_no_engine_fails_and_still_gives_machines_a_result(name):
-    table, page, data = (kvgauge("inspect", CASES / name, "--format", form) for form in ("table", "prometheus", "json"))
+def test_a_page_of_no_engine_fails_and_still_gives_machines_a_result(command, name):
+    table, page, data = (command("inspect", CASES / name, "--format", form) for form in ("table", "prometheus", "json"))
     assert [done.returncode for done in (table, page, data)] == [1, 1, 1]
     assert table.stdout == ""
     assert re.fullmatch(rf"kvgauge: {name}: .*(page is empty|this is JSON).*\n", table.stderr)
@@ -106,8 +121,8 @@ def test_watch_gives_lines_to_a_pipe():
         (["demo", "--listen", "nowhere"], 2, "HOST:PORT"),
     ],
 )
-def test_mistakes_are_named(arguments, status, words):
-    done = kvgauge(*arguments)
+def test_mistakes_are_named(command, arguments, status, words):
+    done = command(*arguments)
     assert done.returncode == status
     assert words in done.stderr
     assert "Traceback" not in done.stderr
@@ -127,23 +142,23 @@ def test_the_sidecar_loads_no_view_for_people_until_one_is_asked_for():
     assert not {"jinja2", "kvgauge.outputs.status.page", "kvgauge.outputs.terminal"} & set(modules)
 
 
-def test_replay_tells_when_how_long_and_why():
-    done = kvgauge("replay", OVERLOAD)
+def test_replay_tells_when_how_long_and_why(command):
+    done = command("replay", OVERLOAD)
     assert (done.returncode, done.stderr) == (0, "")
     assert re.search(r"^ *0:3\d +[78]\d s +saturated +prefill", done.stdout, re.MULTILINE)
-    (incident,) = json.loads(kvgauge("replay", OVERLOAD, "--format", "json").stdout)["incidents"]
+    (incident,) = json.loads(command("replay", OVERLOAD, "--format", "json").stdout)["incidents"]
     assert incident["finding"]["verdict"] in " ".join(done.stdout.split())
 
 
-def test_replay_gives_the_date_only_if_it_is_known():
-    assert "UTC" not in kvgauge("replay", OVERLOAD).stdout
-    assert "from 2026-01-01 00:00:00 UTC" in kvgauge("replay", OVERLOAD, "--start", 1767225600).stdout
+def test_replay_gives_the_date_only_if_it_is_known(command):
+    assert "UTC" not in command("replay", OVERLOAD).stdout
+    assert "from 2026-01-01 00:00:00 UTC" in command("replay", OVERLOAD, "--start", 1767225600).stdout
 
 
-def test_a_recording_of_no_engine_is_no_clean_bill(tmp_path):
+def test_a_recording_of_no_engine_is_no_clean_bill(command, tmp_path):
     path = tmp_path / "down.jsonl.gz"
     path.write_bytes(gzip.compress(b'{"t": 0, "status": 0, "body": ""}\n'))
-    done = kvgauge("replay", path)
+    done = command("replay", path)
     assert done.returncode == 1
     assert "no scrape is an engine's page" in done.stderr
 

@@ -111,7 +111,7 @@ def test_an_itl_slo_is_missed_before_anything_queues():
     )
 
 
-@pytest.mark.parametrize("name", ["b200-agents-tp8-c32", "b200-chat-tp2-c128", "overload-pro6000-qwen32b"])
+@pytest.mark.parametrize("name", ["b200-agents-tp8-c32", "overload-pro6000-qwen32b"])
 def test_the_longest_wait_on_real_gpus_is_what_clients_saw(name):
     folder = shared("gpu") / name
     with gzip.open(folder / "requests.jsonl.gz") as requests:

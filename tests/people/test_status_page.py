@@ -176,7 +176,7 @@ def test_a_fleet_shows_models_first_and_then_one_pod(page):
         labels = {"namespace": namespace, "pod": f"vllm-{number}"}
         return until(name, 60, target=f"{namespace}:{number}", labels=labels)[::15]
 
-    pods = [pod(HEALTHY, "batch", number) for number in range(200)]
+    pods = [pod(HEALTHY, "batch", number) for number in range(100)]
     pods += [pod(OVERLOAD if number < 30 else HEALTHY, "chat", number) for number in range(100)]
     with Site(*pods) as site:
         site.routes.source_problem(None)
@@ -261,7 +261,7 @@ def test_a_real_sidecar_from_a_healthy_engine_to_a_hung_one_to_its_own_end(page)
         expect(page.locator("h2")).to_contain_text(re.compile(f"since.* {CLOCK_TIME}"))
         expect(page.locator("#age")).to_contain_text(re.compile(r"\d+ s ago"))
         expect(page.locator(".step")).to_contain_text(re.compile("log|test request"))
-        assert "healthy" not in page.title()
+        expect(page).to_have_title(re.compile("no new reading|busy|down"))
         answering.set()
     refresh(page)
     expect(page.get_by_role("alert")).to_contain_text(

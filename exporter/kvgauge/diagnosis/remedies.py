@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from kvgauge.diagnosis.findings import Remedy
+from kvgauge.diagnosis.states import answers_stream
 from kvgauge.diagnosis.words import count, duration, joined, number, percent, times
 from kvgauge.engines.adapter import Flags
 from kvgauge.model.changes import Change, Range
@@ -17,7 +18,7 @@ def foretold_remedy(change: Change, rank: Rank, load: float, flags: Flags) -> Re
     if change.hit_ratio:
         effects.append(f"hit rate from {percent(rank.cache.hit_ratio)} to {percent(change.hit_ratio)}")
     effects.append(f"load from {times(load)} to {ranged(forecast.load, times)}{' on each' if change.replicas else ''}")
-    if (rank.workload.output_tokens or 0) > 1:
+    if answers_stream(rank):
         after = ranged(forecast.token_gap, duration)
         effects.append(f"ITL from {duration(itl)} to {after}" if itl and duration(itl) != after else f"ITL {after}")
     if rank.latency.objectives.ttft and forecast.load.high < 1:
@@ -26,7 +27,7 @@ def foretold_remedy(change: Change, rank: Rank, load: float, flags: Flags) -> Re
         text=f"{_action(change, rank, flags)}: {', '.join(effects)}.",
         load=forecast.load.likely,
         load_range=(forecast.load.low, forecast.load.high),
-        itl_seconds=forecast.token_gap.likely,
+        itl_seconds=forecast.token_gap.likely if answers_stream(rank) else None,
         slots=change.slots,
         pool_times=change.pool,
         replicas=change.replicas,

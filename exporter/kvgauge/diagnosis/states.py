@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from kvgauge.assessment import Assessment
 from kvgauge.diagnosis.findings import Finding, Remedy, Severity
+from kvgauge.estimate.scales import HANDFUL
 from kvgauge.rank import Rank
 from kvgauge.reading import DECODE_WORKER
 
@@ -34,8 +35,6 @@ _SPOKEN = {"held": "held by decode worker", "slo_out_of_reach": "SLO out of reac
 _NEAR_LIMIT = 0.85
 _LONGER_THAN_A_LULL = 20.0  # seconds; arrivals dip for a few even in a lasting overload
 _SLOW_DECODE = 2.0  # times the ITL of a lone request
-_STREAM_TOKENS = 10  # nobody feels the pace of a shorter answer
-_PASSING_THROUGH = 4  # every request of a prefill worker waits a moment for its decode worker
 
 
 def finding(
@@ -106,8 +105,12 @@ def shown_load(rank: Rank) -> float | None:
 
 
 def decode_is_slow(rank: Rank) -> bool:
-    tokens = rank.workload.output_tokens
-    return (rank.latency.slowdown or 0) >= _SLOW_DECODE and (tokens is None or tokens >= _STREAM_TOKENS)
+    return (rank.latency.slowdown or 0) >= _SLOW_DECODE and answers_stream(rank)
+
+
+def answers_stream(rank: Rank) -> bool:
+    """Nobody feels the ITL of a few tokens, and it is mostly the wait behind other requests' prompts."""
+    return rank.workload.output_tokens is None or rank.workload.output_tokens > HANDFUL
 
 
 def _is_draining(rank: Rank) -> bool:
@@ -122,13 +125,16 @@ def _is_draining(rank: Rank) -> bool:
 
 
 def _is_held(rank: Rank) -> bool:
-    """More requests wait for the decode worker than arrive within the tolerated delay."""
+    """Every request waits a moment for its decode worker. Here more do than arrive within the tolerated delay."""
     arriving = (rank.workload.arrivals_per_second or 0) * (rank.saturation.tolerated_delay or 0)
-    return rank.reading.blocked.get(DECODE_WORKER, 0) > max(arriving, _PASSING_THROUGH)
+    return rank.reading.blocked.get(DECODE_WORKER, 0) > max(arriving, HANDFUL)
 
 
 def _is_idle(rank: Rank) -> bool:
     reading = rank.reading
     # Before its first request an engine may have no running count, but then its pool is empty.
     nothing_runs = reading.headroom == 1 if reading.running is None else reading.running == 0
-    return nothing_runs and not (reading.waiting or any(reading.blocked.values()) or rank.workload.arrivals_per_second)
+    workload = rank.workload
+    # Short requests come and go between two polls.
+    ended_lately = workload.completed_per_second or workload.abandoned_per_second or workload.refused_per_second
+    return nothing_runs and not (reading.requests or ended_lately)

@@ -59,10 +59,10 @@ class Board:
             self._servers[assessment.target] = ServerHistory(self._close)
         return self._servers[assessment.target]
 
-    def is_overdue(self, assessment: Assessment) -> bool:
+    def is_overdue(self, assessment: Assessment, now: float) -> bool:
         """A hung engine counts as up until a poll times out, and its last verdict must not pass for the present."""
         # Prometheus's samples come in batches, and its source drops a pod whose samples are stale.
-        return assessment.up and not self.from_prometheus and self.clock() > self.history(assessment).due
+        return assessment.up and not self.from_prometheus and now > self.history(assessment).due
 
     def incidents(self) -> list[Incident]:
         """The latest of all servers, without warnings. Only a few are put into words, however many go on."""

@@ -42,5 +42,6 @@ HEADERS = {
 
 
 def status_page(board: Board, assessments: Sequence[Assessment], query: Mapping[str, str]) -> bytes:
-    template, title, values = view(board, assessments, query)
-    return _TEMPLATES.get_template(template).render(values, title=title, now=board.clock()).encode(errors="replace")
+    now = board.clock()
+    template, title, values = view(board, assessments, query, now)
+    return _TEMPLATES.get_template(template).render(values, title=title, now=now).encode(errors="replace")

@@ -28,45 +28,46 @@ class View(NamedTuple):
     values: Mapping[str, Any]
 
 
-def view(board: Board, assessments: Sequence[Assessment], query: Mapping[str, str]) -> View:
+def view(board: Board, assessments: Sequence[Assessment], query: Mapping[str, str], now: float) -> View:
     is_fleet = board.from_prometheus or len(assessments) > _FEW_ENGINES
     chosen = next((one for one in assessments if one.target == query.get("server")), None)
     if is_fleet and chosen:
-        return _server(board, chosen, query, [], back="All models")
-    servers = [server for one in assessments for server in _summaries(board, one)]
+        shown = _server(board, chosen, query, now, engines=[])
+        return shown._replace(values={**shown.values, "back": True})
+    servers = [server for one in assessments for server in _summaries(board, one, now)]
     if is_fleet or not servers:
         return _fleet(board, servers, query)
     servers.sort(key=lambda server: -URGENCY[server.state] if server.severity != "ok" else 0)
     chosen = chosen or next(one for one in assessments if one.target == servers[0].target)
     lines = [tables.server_line(one, chosen=one.target == chosen.target) for one in servers]
-    shown = _server(board, chosen, query, lines if len(assessments) > 1 else [])
+    shown = _server(board, chosen, query, now, engines=lines if len(assessments) > 1 else [])
     return shown._replace(title=short_state(servers[0].state, servers[0].cause))
 
 
-def _summaries(board: Board, assessment: Assessment) -> list[ServerSummary]:
+def _summaries(board: Board, assessment: Assessment, now: float) -> list[ServerSummary]:
     servers = summaries(assessment, board.history(assessment).log.last_up)
-    if not board.is_overdue(assessment):
+    if not board.is_overdue(assessment, now):
         return servers
     overdue = SEVERITIES["overdue"]
     return [one if one.severity == "critical" else replace(one, state="overdue", severity=overdue) for one in servers]
 
 
 def _server(
-    board: Board, assessment: Assessment, query: Mapping[str, str], engines: Sequence[tables.Line], back: str = ""
+    board: Board, assessment: Assessment, query: Mapping[str, str], now: float, engines: Sequence[tables.Line]
 ) -> View:
-    history, now, diagnosis = board.history(assessment), board.clock(), diagnose(assessment)
+    history, diagnosis = board.history(assessment), diagnose(assessment)
     # While the engine is down, its plots are those of the ranks that it last had.
     ranks = diagnosis.ranks or (diagnose(history.log.last_up).ranks if history.log.last_up else ())
     shown = next((one for one in ranks if one.name == query.get("rank")), ranks[0] if ranks else None)
     current = shown if diagnosis.ranks else None
     headline = beside_other_ranks(current, ranks) if current else diagnosis.headline
-    overdue = board.is_overdue(assessment)
+    overdue = board.is_overdue(assessment, now)
     if overdue and headline.severity != "critical":
         headline = overdue_finding(assessment, headline)
     points = history.trend.points(rank_key(shown.rank)) if shown else []
     timeline = Timeline(points, (now if assessment.time is None else assessment.time) - assessment.t)
     values = {
-        "back": back,
+        "back": False,
         "engines": engines,
         "assessment": assessment,
         "subject": diagnosis.subject,
@@ -93,7 +94,7 @@ def _fleet(board: Board, servers: Sequence[ServerSummary], query: Mapping[str, s
         pods = sorted(troubled, key=lambda server: -URGENCY[server.state])[:_WORST_PODS]
     headline = _fleet_headline(models, board.source_problem)
     values = {
-        "back": "All models" if chosen else "",
+        "back": chosen is not None,
         "headline": headline,
         "missing": not chosen and bool(query.get("server") or query.get("role")),
         "models": [tables.model_line(model) for model in models],
