@@ -1,6 +1,5 @@
 """How many requests arrive now: averaged long while the rate holds, and quick to follow a step or a ramp."""
 
-import math
 from collections import deque
 from itertools import pairwise
 from typing import NamedTuple
@@ -24,8 +23,7 @@ class Arrivals:
     def rate(self, now: Point, *, saturated: bool) -> float | None:
         counts = self._counts
         # Arrivals are worked out from gauges, so they come in lumps between two fresh looks at those.
-        is_lump_done = now.fresh or now.t - counts[-1].t > MEMORY
-        if is_lump_done and now.t - counts[-1].t >= 1 - JITTER:
+        if now.t - counts[-1].t >= (1 - JITTER if now.fresh else MEMORY):
             counts.append(_Count(now.t, now.flow.arrivals))
         # A step or a ramp is sought further back than the average reaches.
         while len(counts) >= HANDFUL and (
@@ -34,16 +32,25 @@ class Arrivals:
             counts.popleft()
         if counts[-1].t - counts[0].t < _SHORTEST:
             return None
-        clumping = _clumping(counts)
-        steady = _since_last_step(list(counts), clumping)
-        if steady[-1].t - steady[0].t < RECENT and len(steady) > 2:  # one clump, as when clients connect, is no rate
-            middle = steady[len(steady) // 2]
-            return max(min(_rate(steady[0], middle), _rate(middle, steady[-1])), 0)
-        last = steady[-1]
-        first = next((count for count in reversed(steady) if _is_enough(count, last, _AVERAGE)), steady[0])
         # A ramp is followed for the early warning. Past the limit, overshooting would buy replicas.
-        rise = 0 if saturated else _slope(steady, clumping) * (last.t - first.t) / 2
-        return max(_rate(first, last) + rise, 0)
+        return max(_latest_rate(list(counts), _clumping(counts), follow_ramp=not saturated), 0)
+
+
+def _latest_rate(counts: list[_Count], clumping: float, *, follow_ramp: bool) -> float:
+    """Evidence is in squared standard errors: how much better a step or a ramp fits than one constant rate."""
+    cut, for_step = _step(counts)
+    slope, for_ramp = _rise(counts) if follow_ramp else (0, 0)
+    for_step, for_ramp = for_step / clumping, for_ramp / clumping
+    if for_step > max(CLEARLY_MORE * SIGMAS**2, for_ramp + HANDFUL):
+        return _latest_rate(counts[cut:], clumping, follow_ramp=follow_ramp)
+    last = counts[-1]
+    if last.t - counts[0].t < RECENT and len(counts) > 2:  # one clump, as when clients connect, is no rate
+        middle = counts[len(counts) // 2]
+        return min(_rate(counts[0], middle), _rate(middle, last))
+    first = next((count for count in reversed(counts) if _is_enough(count, last, _AVERAGE)), counts[0])
+    # By Akaike's criterion a slope earns its place from an evidence of 2. It counts by how far it is past that.
+    sureness = 1 - 2 / for_ramp if for_ramp > 2 else 0
+    return _rate(first, last) + sureness * slope * (last.t - first.t) / 2
 
 
 def _is_enough(first: _Count, last: _Count, seconds: float) -> bool:
@@ -54,28 +61,30 @@ def _rate(first: _Count, last: _Count) -> float:
     return (last.arrivals - first.arrivals) / (last.t - first.t)
 
 
-def _since_last_step(counts: list[_Count], clumping: float) -> list[_Count]:
-    """Cuts where the rates before and after differ most, if that is beyond chance."""
+def _step(counts: list[_Count]) -> tuple[int, float]:
+    """Where the rates before and after differ most, and the evidence for that."""
     first, last = counts[0], counts[-1]
     seconds, rate = last.t - first.t, _rate(first, last)
-    largest, cut = CLEARLY_MORE * SIGMAS**2 * clumping * max(rate, 1 / seconds), 0
+    cut, largest = 0, 0.0
     for index, (t, arrivals) in enumerate(counts[1:], 1):
         if (after := last.t - t) < _SHORTEST:
             break
-        difference = (last.arrivals - arrivals - rate * after) ** 2 / (after * (1 - after / seconds))
-        if difference > largest and max(last.arrivals - arrivals, rate * after) >= ENOUGH:
-            largest, cut = difference, index
-    return _since_last_step(counts[cut:], clumping) if cut else counts
+        came, expected = last.arrivals - arrivals, rate * after
+        difference = (came - expected) ** 2 / (after * (1 - after / seconds))
+        if difference > largest and max(came, expected) >= ENOUGH:
+            cut, largest = index, difference
+    return cut, largest / max(rate, 1 / seconds)
 
 
-def _slope(counts: list[_Count], clumping: float) -> float:
-    """How fast the rate rises, by how sure that is. A fall is not followed: it would cost replicas."""
+def _rise(counts: list[_Count]) -> tuple[float, float]:
+    """The slope of the rate, and the evidence for it. A fall is not followed: too low a demand would cost replicas."""
     first, last = counts[0], counts[-1]
     seconds, arrivals, middle = last.t - first.t, last.arrivals - first.arrivals, (first.t + last.t) / 2
     moment = sum([(b.arrivals - a.arrivals) * ((a.t + b.t) / 2 - middle) for a, b in pairwise(counts)])
-    errors = moment / seconds / math.sqrt(clumping * arrivals / 12) if arrivals > 0 else 0
-    # By Akaike's criterion, a slope earns its place where the square of its standard errors passes 2.
-    return 12 * moment / seconds**3 * (1 - 2 / errors**2) if errors > math.sqrt(2) else 0
+    if moment <= 0 or arrivals <= 0:
+        return 0, 0
+    slope = 12 * moment / seconds**3
+    return slope, slope * moment * seconds / arrivals
 
 
 def _clumping(counts: deque[_Count]) -> float:
