@@ -30,7 +30,7 @@ def fleet_table(models: Sequence[ModelSummary], problems: Mapping[str, str], ser
     table = Table(box=None, pad_edge=False, header_style="dim")
     table.add_column("Model and server")
     for heading in ("State", "Load", "Delay", "Hit rate", "Replicas"):
-        table.add_column(heading, justify="left" if heading in ("State", "Replicas") else "right", no_wrap=True)
+        table.add_column(heading, justify="left" if heading in ("State", "Load", "Replicas") else "right", no_wrap=True)
     shown: list[ServerSummary] = []
     for model in models:
         place = "/".join(filter(None, (model.cluster, model.namespace)))
@@ -55,7 +55,7 @@ def _figures(row: ModelSummary | ServerSummary) -> list[RenderableType]:
     assumed = any(server.assumed_slots for server in servers)
     return [
         text(short_state(row.state, row.cause), COLOURS[row.severity]),
-        "- " if row.load is None else times(row.load) + ("*" if assumed else " "),
+        "-" if row.load is None else times(row.load) + ("*" if assumed else ""),
         "-" if row.delay is None else duration(row.delay),
         "-" if row.hit_rate is None else percent(row.hit_rate),
     ]
