@@ -163,5 +163,5 @@ DRAWERS = {
     "stat": (0.2, 0.1, _stat),
     "table": (0.2, 0.1, _table),
     "state-timeline": (1.2, 0.35, _timeline),
-    "timeseries": (0.7, 0.75, _graph),
+    "timeseries": (0.7, 0.92, _graph),
 }

@@ -51,6 +51,6 @@ def raw_gauge_misleads(path):
 
 def status_page(path):
     with chromium() as browser, Site(until("vllm-0.36.0-structured-output", 58)) as site:
-        page = browser.new_page(viewport={"width": 1120, "height": 400}, device_scale_factor=1.25)
+        page = browser.new_page(viewport={"width": 1160, "height": 400}, device_scale_factor=1.25)
         page.goto(site.url)
         page.screenshot(path=path, full_page=True)

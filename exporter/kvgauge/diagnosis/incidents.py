@@ -57,7 +57,7 @@ class IncidentLog:
         self.last_up: Assessment | None = None
         self._on_close = on_close
         self._first: float | None = None
-        self._open: dict[Kind, Moment, Trouble] = {}
+        self._open: dict[Kind, Trouble] = {}
         self._waits: dict[RankKey, Waits] = {}
 
     def add(self, assessment: Assessment) -> None:

@@ -13,6 +13,7 @@ _TICK_SECONDS = (20, 30, 60, 120, 300, 600, 900, 1200)
 _MOST_TICKS = 3.5
 _ROUND_TOPS = (1, 2, 3, 4, 6, 8, 10)  # each has a round half
 _OUTLIER = 10  # times the limit and the present value; one spike must not flatten the rest
+_LABEL_HEIGHT = 20
 _WIDE_BAND = 22  # room for its name
 
 
@@ -37,6 +38,7 @@ class Plot(NamedTuple):
     line: str
     y_ticks: Sequence[Mark]
     limit: Mark | None
+    label_below: bool  # the limit's label goes on the side that the line leaves free
 
 
 class Timeline:
@@ -55,7 +57,9 @@ class Timeline:
         top = top or _round_top([value for value in values if math.isfinite(value)], limit)
         ticks = [Mark(100 * (1 - share), say(top * share) if share else "0") for share in (0, 0.5, 1)]
         mark = Mark(round(100 * (1 - limit.value / top), 1), limit.label) if limit else None
-        return Plot(_line(self._xs, values, top), ticks, mark)
+        line_is_above = limit is not None and any(value > limit.value for value in values[: len(values) // 3])
+        below = mark is not None and (mark.at < _LABEL_HEIGHT or (line_is_above and mark.at < 100 - _LABEL_HEIGHT))
+        return Plot(_line(self._xs, values, top), ticks, mark, below)
 
     def _bands(self) -> list[Band]:
         bands = []
