@@ -9,6 +9,7 @@ from kvgauge.estimate.scales import CLEARLY_MORE, ENOUGH, HANDFUL, JITTER, LONG_
 
 _SHORTEST = 3 - JITTER  # seconds of arrivals that make a rate
 _AVERAGE = 2 * MEMORY  # stretched until it holds twice ENOUGH requests
+_STEP = CLEARLY_MORE * SIGMAS**2  # evidence that a step needs, since it is sought at every point
 
 
 class _Count(NamedTuple):
@@ -41,16 +42,18 @@ def _latest_rate(counts: list[_Count], clumping: float, *, follow_ramp: bool) ->
     cut, for_step = _step(counts)
     slope, for_ramp = _rise(counts) if follow_ramp else (0, 0)
     for_step, for_ramp = for_step / clumping, for_ramp / clumping
-    if for_step > max(CLEARLY_MORE * SIGMAS**2, for_ramp + HANDFUL):
-        return _latest_rate(counts[cut:], clumping, follow_ramp=follow_ramp)
     last = counts[-1]
     if last.t - counts[0].t < RECENT and len(counts) > 2:  # one clump, as when clients connect, is no rate
         middle = counts[len(counts) // 2]
         return min(_rate(counts[0], middle), _rate(middle, last))
     first = next((count for count in reversed(counts) if _is_enough(count, last, _AVERAGE)), counts[0])
-    # By Akaike's criterion a slope earns its place from an evidence of 2. It counts by how far it is past that.
-    sureness = 1 - 2 / for_ramp if for_ramp > 2 else 0
-    return _rate(first, last) + sureness * slope * (last.t - first.t) / 2
+    rate = _rate(first, last)
+    # A change counts by how far its evidence is past what chance gives. For a slope that is 2 (Akaike's criterion).
+    if for_ramp > 2:
+        rate += slope * (last.t - first.t) / 2 * (1 - 2 / for_ramp)
+    if for_step > max(_STEP, for_ramp + HANDFUL):
+        rate += (_latest_rate(counts[cut:], clumping, follow_ramp=follow_ramp) - rate) * (1 - (_STEP / for_step) ** 3)
+    return rate
 
 
 def _is_enough(first: _Count, last: _Count, seconds: float) -> bool:
