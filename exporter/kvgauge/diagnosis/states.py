@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from kvgauge.assessment import Assessment
 from kvgauge.diagnosis.findings import Finding, Remedy, Severity
-from kvgauge.estimate.scales import HANDFUL
+from kvgauge.estimate.scales import HANDFUL, RECENT
 from kvgauge.rank import Rank
 from kvgauge.reading import DECODE_WORKER
 
@@ -67,7 +67,7 @@ def load_state(rank: Rank) -> str:
         return "held"
     if _is_idle(rank):
         return "idle"
-    only_blocked = reading.requests and not (reading.running or reading.waiting or rank.workload.completed_per_second)
+    only_blocked = reading.requests and not (reading.running or reading.waiting or _has_traffic(rank))
     if only_blocked or (reading.waiting and saturation.queue_delay is None):
         return "unknown"
     return "near_limit" if demand(rank) is not None and (saturation.ratio or 0) >= _NEAR_LIMIT else "healthy"
@@ -134,7 +134,9 @@ def _is_idle(rank: Rank) -> bool:
     reading = rank.reading
     # Before its first request an engine may have no running count, but then its pool is empty.
     nothing_runs = reading.headroom == 1 if reading.running is None else reading.running == 0
-    workload = rank.workload
-    # Short requests come and go between two polls.
-    ended_lately = workload.completed_per_second or workload.abandoned_per_second or workload.refused_per_second
-    return nothing_runs and not (reading.requests or ended_lately)
+    return nothing_runs and not (reading.requests or _has_traffic(rank))
+
+
+def _has_traffic(rank: Rank) -> bool:
+    """Short requests come and go between two polls. The arrival rate shows them, but takes minutes to fade to 0."""
+    return (rank.workload.arrivals_per_second or 0) * RECENT >= 1
