@@ -41,7 +41,8 @@ class Totals(NamedTuple):
     accepted_draft_tokens: float | None = None
     # Requests: seen by the API server, answered by it in any way, given a first token, ended.
     arrived: float | None = None  # may include calls that generate nothing, such as token counts
-    responded: float | None = None  # counted when the response ends, not when it begins
+    side_calls: float | None = None  # those of `arrived` that are known to be such calls
+    responded: float | None = None  # to the others; counted when the response ends, not when it begins
     started: float | None = None
     first_token_seconds: float | None = None  # of the started ones, queueing included
     finished: float | None = None
@@ -158,6 +159,11 @@ class Reading:
     def requests(self) -> float:
         """All that the engine is known to hold."""
         return (self.running or 0) + (self.waiting or 0) + sum(self.blocked.values())
+
+    @property
+    def counts_calls(self) -> bool:
+        """Whether the API server has counted calls other than those it refused."""
+        return (self.totals.arrived or 0) > (self.totals.rejected or 0)
 
     @property
     def headroom_tokens(self) -> float | None:

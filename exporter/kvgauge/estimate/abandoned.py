@@ -5,7 +5,7 @@ from collections import deque
 
 from kvgauge.estimate.flow import Flow
 from kvgauge.estimate.history import History
-from kvgauge.estimate.scales import CLEARLY_MORE, ENOUGH, MEMORY, RARELY, REAL_WAIT, RECENT
+from kvgauge.estimate.scales import CLEARLY_MORE, ENOUGH, HANDFUL, MEMORY, RARELY, REAL_WAIT, RECENT
 from kvgauge.reading import Reading
 
 _CALL_MEMORY = 100  # requests over which the API calls per request are averaged
@@ -14,8 +14,8 @@ _POLLS_ON_THE_WAY = 3
 
 class AbandonedRequests:
     def __init__(self, lifetime: Flow, first: Reading) -> None:
-        self._answering = _Balance(min(max(lifetime.started - lifetime.finished, 0), first.running or 0))
-        self._unseen = _Balance(0)
+        self._after_first_token = _Missing(min(max(lifetime.started - lifetime.finished, 0), first.running or 0))
+        self._before_first_token = _Missing(0)
         # A gateway may render each request before it sends it. Earlier aborts can only add a fraction to that.
         requests = lifetime.started + lifetime.rejected
         calls_each = max(math.floor(lifetime.received / requests + RARELY), 1) if requests else 1
@@ -29,27 +29,29 @@ class AbandonedRequests:
             or flow.guessed
             or not (flow.progress or flow.admitted or now.requests != history.reading.requests or not now.requests)
         ):
-            self._unseen.count += flow.received * self._requests / self._calls - flow.arrivals
+            self._before_first_token.count += flow.received * self._requests / self._calls - flow.arrivals
             return flow  # gauges that stand still explain nothing
         # More requests have had a first token and no end than the engine still holds.
-        self._answering.count = max(self._answering.count + flow.started - flow.finished - flow.preemptions, 0)
-        abandoned = self._answering.settle(now.requests, flow)
-        if now.totals.arrived is None:
-            abandoned += _left_the_queue(flow, history)
-        elif flow.received or history.flow(RECENT).received:
-            abandoned += self._never_started(
-                flow, flow.arrivals + abandoned, queued=bool(history.now.waiting or now.waiting)
-            )
-        else:  # health checks start, and are not counted at either end
+        self._after_first_token.count = max(
+            self._after_first_token.count + flow.started - flow.finished - flow.preemptions, 0
+        )
+        abandoned = self._after_first_token.settle(now.requests, flow)
+        calls = history.flow(RECENT).plus(flow)
+        if calls.received > calls.rejected:
+            queued = bool(history.now.waiting or now.waiting)
+            abandoned += self._never_started(flow, flow.arrivals + abandoned, queued=queued)
+        elif now.counts_calls:  # health checks start, and are counted neither as calls nor at their end
             return flow
+        else:
+            abandoned += _left_the_queue(flow, history)
         return flow._replace(abandoned=abandoned, arrivals=flow.arrivals + abandoned)
 
     def _never_started(self, flow: Flow, seen: float, *, queued: bool) -> float:
         """Requests that the API server received and that the scheduler no longer holds."""
         if queued:
-            self._unseen.count += flow.received * self._requests / self._calls - seen
-            return self._unseen.settle(0, flow)
-        self._unseen = _Balance(0)
+            self._before_first_token.count += flow.received * self._requests / self._calls - seen
+            return self._before_first_token.settle(0, flow)
+        self._before_first_token = _Missing(0)
         if seen > 0 or flow.progress:  # with no queue to give up in, the other calls are those that generate nothing
             fade = math.exp(-abs(seen) / _CALL_MEMORY)
             self._requests = max(self._requests * fade + seen, 1)
@@ -57,8 +59,8 @@ class AbandonedRequests:
         return 0
 
 
-class _Balance:
-    """A request is on its way between counters and gauges for a step or two, so only a surplus that lasts is real."""
+class _Missing:
+    """Requests that went missing. One is on its way between counters and gauges for a step or two, so only a surplus that lasts is real."""
 
     def __init__(self, count: float) -> None:
         self.count = count
@@ -86,7 +88,10 @@ def _left_the_queue(flow: Flow, history: History) -> float:
     ):
         return 0
     waits = lately.first_token_seconds / lately.started, whole.first_token_seconds / whole.started
-    if not REAL_WAIT <= min(waits) <= max(waits) <= min(CLEARLY_MORE * min(waits), whole.seconds):
+    # In a queue that grows or that drains a burst, the wait grows by up to a second each second.
+    if min(waits) < REAL_WAIT or max(waits) - min(waits) > min((CLEARLY_MORE - 1) * min(waits), RECENT / HANDFUL):
         return 0
     arrivals, seen = whole.waiting_seconds / max(waits), whole.arrivals - whole.abandoned
-    return (arrivals - seen) * flow.seconds / whole.seconds if arrivals > CLEARLY_MORE * max(seen, whole.started) else 0
+    if seen < whole.started / 2 or arrivals < CLEARLY_MORE * max(seen, whole.started):  # it drains, or is explained
+        return 0
+    return (arrivals - seen) * flow.seconds / whole.seconds

@@ -36,8 +36,9 @@ class FixedClients:
         elif flow.finished or not self._looks:
             self._looks.append(_Look(now.running + now.waiting, now.flow.finished))
             replicas = max((now.running + now.waiting) / max(now.running, 1), 1)
-            # A larger claim needs better odds.
-            needed = math.log(max(_ODDS_AT_ONE_SECOND / max(flow.seconds, 1) ** 3, _LEAST_ODDS) * replicas)
+            # A larger claim needs better odds, and so does a queue that has wandered for long.
+            tries = 1 if self._is_fixed(self._last_look) else max(len(self._looks) - 1, 1)
+            needed = math.log(max(_ODDS_AT_ONE_SECOND / max(flow.seconds, 1) ** 3, _LEAST_ODDS * tries) * replicas)
             if _odds_against_chance(self._looks) >= (needed / 2 if self._is_fixed(self._last_look) else needed):
                 self._confirmed = now.t
             self._last_look = now.t

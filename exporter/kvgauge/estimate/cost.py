@@ -87,7 +87,7 @@ class CostFit:
         if not self._has_gaps:
             _accumulate(equations, (1, 0, 0), 0, scale)
         # A step takes tens of milliseconds at most.
-        _accumulate(equations, (1, 0, 0), 0, 0.05)
+        _accumulate(equations, (1, 0, 0), 0, 0.02)
         _accumulate(equations, (0, 0, 1), 0, 10 * scale)
         return Cost(*_non_negative_solution(equations))
 

@@ -45,18 +45,18 @@ class Estimator:
         self._shape, self._fit, self._speed = RecentShape(lifetime), CostFit(), Speed()
         self._fit.add(lifetime, self._shape.computed, busy=False)
         self._unreported = Flow()
-        self._batch = 1.0
+        self._last: EngineModel | None = None
 
     def update(self, history: History, flow: Flow, last: Saturation) -> Estimate:
         """`last` is the verdict on the reading before."""
         reading = history.reading
         overtaken = _is_overtaken(history)
-        self._learn(history, flow, last, short_of_work=overtaken or last.cause == "adapters")
+        # Such a queue says nothing of the slot limit or the speed: the batch has room, and the engine time.
+        waits_for_adapters = overtaken or last.cause == "adapters"
+        self._learn(history, flow, last, waits_for_adapters=waits_for_adapters)
         shape = self._shape.mean(reading.capacity_tokens, cut_short=bool(last.saturated))
         prompt_share = self._prompt_share(history)
-        slots, slots_source = self._slots.find(
-            history, shape, prompt_share, learn=not overtaken and last.cause != "adapters"
-        )
+        slots, slots_source = self._slots.find(history, shape, prompt_share, learn=not waits_for_adapters)
         unknown_size = reading.many_engines and slots_source == "assumed"
         model = None if unknown_size else self._model(shape, slots, reading.prompt_spread)
         return Estimate(
@@ -73,7 +73,7 @@ class Estimator:
             measured=bool(model and self._shape.counted and self._speed.confirms(model.throughput)),
         )
 
-    def _learn(self, history: History, flow: Flow, last: Saturation, *, short_of_work: bool) -> None:
+    def _learn(self, history: History, flow: Flow, last: Saturation, *, waits_for_adapters: bool) -> None:
         """A step or a prompt can outlast a poll, so time is held back until the work done in it has been reported."""
         now, reading = history.now, history.reading
         totals = reading.totals
@@ -87,21 +87,25 @@ class Estimator:
         queued = last.saturated if last.queue_delay is None else last.queue_delay >= REAL_WAIT
         stood = history.queue_outlasted_poll or history.queue_stood > CLEARLY_MORE * flow.seconds
         flow, self._unreported = self._unreported, Flow()
-        at_limit = bool(queued) and stood and flow.progress and not short_of_work
+        at_limit = bool(queued) and stood and flow.progress and not waits_for_adapters
         self._shape.add(flow)
         if last.clients_give_up and flow.admitted > CLEARLY_MORE * (flow.prefilled + flow.hits):
             return  # time went into prompts that were given up before they were counted
         self._fit.add(flow, self._shape.computed, busy=at_limit)
-        self._speed.add(flow, self._batch if at_limit else None)
+        self._speed.add(flow, (self._last.batch if self._last else 1) if at_limit else None)
 
     def _model(self, shape: Shape | None, slots: float, prompt_spread: float | None) -> EngineModel | None:
         cost = self._fit.cost or self._untimed_cost()
         if not (cost and shape and cost.seconds(shape.computed, shape.output, slots) > 0):
             return None
         model = EngineModel(cost, shape, slots, self._objectives, seen_batch=max(self._slots.peak, 1))
-        self._batch = model.batch
-        speed = self._speed.over(cost, model.batch)
-        return replace(model, speed=speed, prompt_spread=prompt_spread or USUAL_PROMPT_SPREAD)
+        self._last = replace(
+            model,
+            was_out_of_reach=self._last.out_of_reach if self._last and any(self._objectives) else (),
+            speed=self._speed.over(cost, model.batch),
+            prompt_spread=prompt_spread or USUAL_PROMPT_SPREAD,
+        )
+        return self._last
 
     def _untimed_cost(self) -> Cost | None:
         if seconds_per_token := self._shape.seconds_per_token:
@@ -129,6 +133,7 @@ def _is_overtaken(history: History) -> bool:
         skipped = history.now.waiting if (reading.adapters or 0) >= reading.adapter_slots else 0
     if not (skipped and lately.started and lately.first_token_seconds):
         return False
-    # In a fair queue, all that wait arrived after those that have just started.
-    since = history.arrivals_within(lately.first_token_seconds / lately.started + lately.seconds / 2)
-    return since is not None and skipped > max(2 * since, since + HANDFUL)
+    # In a fair queue, those that already waited start first, and so have waited for half of this time on average.
+    earlier = min(history.recent(RECENT / 2)[0].waiting, skipped)
+    fair_wait = lately.seconds / 2 * min(earlier / lately.started, 1) ** 2
+    return earlier > HANDFUL and lately.first_token_seconds / lately.started < fair_wait / 2

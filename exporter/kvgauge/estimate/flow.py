@@ -88,7 +88,7 @@ def from_counters(gain: Totals) -> Flow:
     decoded = _first(gain.decoded_tokens, gain.generation_tokens)
     looked_up = gain.query_tokens is not None and gain.device_hits is not None
     return Flow(
-        received=gain.arrived or 0,
+        received=(gain.arrived or 0) - (gain.side_calls or 0),
         responded=gain.responded or 0,
         rejected=gain.rejected or 0,
         started=_first(gain.started, gain.finished),

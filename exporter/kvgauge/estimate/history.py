@@ -66,16 +66,6 @@ class History:
     def flow(self, seconds: float) -> Flow:
         return self.now.flow.minus(self.points[self._index(seconds)].flow)
 
-    def arrivals_within(self, seconds: float) -> float | None:
-        """Exactly this far back, between two points if need be. None if the history is shorter."""
-        start = self.now.t - seconds
-        index = bisect_left(self.points, start, key=lambda point: point.t)
-        if not 0 < index < len(self.points):
-            return None
-        earlier, later = self.points[index - 1], self.points[index]
-        part = (later.t - start) / (later.t - earlier.t)
-        return self.now.flow.arrivals - later.flow.arrivals + part * (later.flow.arrivals - earlier.flow.arrivals)
-
     def _index(self, seconds: float) -> int:
         index = bisect_left(self.points, self.now.t - seconds - JITTER, key=lambda point: point.t)
         return max(min(index, len(self.points) - 2), 0)

@@ -73,10 +73,10 @@ def _with_longer_answers(total: Flow, running: float) -> Flow:
     """If the running requests are far longer already than those that ended, the latter are counted at that length."""
     if running < HANDFUL or total.abandoned >= 1 or not total.output_tokens:
         return total
-    restated = (total.decoded - total.output_tokens) / running * total.finished
-    if restated < CLEARLY_MORE * total.output_tokens:
+    at_that_length = (total.decoded - total.output_tokens) / running * total.finished
+    if at_that_length < CLEARLY_MORE * total.output_tokens:
         return total
-    return total._replace(output_tokens=restated, decoded=total.decoded + restated - total.output_tokens)
+    return total._replace(output_tokens=at_that_length, decoded=total.decoded + at_that_length - total.output_tokens)
 
 
 def _differs(tokens: float, requests: float, usual_tokens: float, usual_requests: float) -> bool:

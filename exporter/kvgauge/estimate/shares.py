@@ -25,7 +25,7 @@ class Shares:
         shares = {}
         for rank, part, refused_part in zip(ranks, served, held, strict=True):
             parts = Totals._make([part] * len(gain))._replace(
-                rejected=refused_part, arrived=all_empty, responded=all_empty
+                rejected=refused_part, arrived=all_empty, side_calls=all_empty, responded=all_empty
             )
             earlier = self._shares.get(rank.rank, Totals())
             grown = (
@@ -36,7 +36,7 @@ class Shares:
         self._shares = shares
         if all_empty:
             return shares
-        return {rank: share._replace(arrived=None, responded=None) for rank, share in shares.items()}
+        return {rank: share._replace(arrived=None, side_calls=None, responded=None) for rank, share in shares.items()}
 
 
 def _served(before: Reading, now: Reading) -> float:

@@ -13,6 +13,7 @@ Objective = Literal["ttft", "itl"]
 USABLE_POOL = 0.95  # requests do not pack a pool to its last block
 PREFILL_BOUND = 0.85  # with this share of the time in prompts, no larger batch would add much
 _DECODE_OVER_PREFILL = 1.5  # a decoded token takes a prompt token's arithmetic, and also reads its KV
+_NEARLY_IDLE = 0.1  # of the throughput
 TTFT_QUANTILE = 0.9
 USUAL_PROMPT_SPREAD = 1.5  # where the engine has no histogram of prompt lengths
 
@@ -41,6 +42,7 @@ class EngineModel:
     shape: Shape
     slots: float
     objectives: Objectives = Objectives()  # noqa: RUF009 (immutable)
+    was_out_of_reach: tuple[Objective, ...] = ()  # these need a margin to be back in reach, or the load would swing
     speed: float = 1  # work done under a standing queue, over what the cost foretold
     seen_batch: float = math.inf  # the largest batch that the cost was fitted on
     prompt_spread: float = 1  # the 90th percentile of computed prompt tokens, over their mean
@@ -77,8 +79,13 @@ class EngineModel:
     @property
     def limit(self) -> Limit:
         """What growing traffic meets first."""
-        if self.capacity == self._rates_by_objective.get("itl") and self.capacity < self.throughput:
+        binding = min(self._rates_by_objective, key=self._rates_by_objective.__getitem__, default=None)
+        if self.capacity < self.throughput and binding == "itl":
             return "decode"
+        if self.capacity < self.throughput:  # first tokens are late for lack of a place, or because of other prompts
+            behind_prompts, for_a_place = self._waits(self.capacity)
+            if for_a_place <= behind_prompts:
+                return "prefill"
         if self.prefill_share >= PREFILL_BOUND:
             return "prefill"
         return "kv" if self.batch < self.slots else "slots"
@@ -86,12 +93,12 @@ class EngineModel:
     @cached_property
     def out_of_reach(self) -> tuple[Objective, ...]:
         """The objectives that even a lone request misses."""
-        ttft, itl = self.objectives
-        missed: dict[Objective, object] = {
-            "ttft": ttft and self.first_token(0) >= ttft,
-            "itl": itl and self.token_gap(0) >= itl,
-        }
-        return tuple(objective for objective, is_missed in missed.items() if is_missed)
+        alone: dict[Objective, float] = {"ttft": self.first_token(0), "itl": self.token_gap(0)}
+        return tuple(
+            name
+            for (name, seconds), objective in zip(alone.items(), self.objectives, strict=True)
+            if objective and objective <= seconds * (1 + _NEARLY_IDLE * (name in self.was_out_of_reach))
+        )
 
     def load(self, rate: float) -> float:
         return rate / self.capacity
@@ -116,12 +123,10 @@ class EngineModel:
         if rate >= self.throughput:
             return math.inf
         prefill = self.cost.prefill * self.shape.computed
-        in_prefill = min(rate * prefill / self.speed, rate / self.throughput)
-        behind_prompts = _wait(in_prefill, prefill / (1 - in_prefill))
-        for_a_place = _wait(self._chance_of_full_batch(rate), 1 / (self.throughput - rate))
-        # A request waits out the step in progress, and gets its token at the end of its own.
-        steps = self.token_gap(rate) * (1 - in_prefill) * (2 if rate else 1)
-        return prefill * self.prompt_spread + steps + max(behind_prompts, for_a_place)
+        # A request waits out any step in progress, and gets its token at the end of its own.
+        steps = 1 + min(rate * self.cost.seconds(self.shape.computed, self.shape.output, 1), 1)
+        step = self.token_gap(rate) * (1 - self._time_in_prefill(rate))
+        return prefill * self.prompt_spread + steps * step + max(self._waits(rate))
 
     def with_slots(self, slots: float) -> "EngineModel":
         return replace(self, slots=slots)
@@ -157,9 +162,18 @@ class EngineModel:
                 middle = (kept + missed) / 2
                 kept, missed = (middle, missed) if self.first_token(middle) <= ttft else (kept, middle)
             rates["ttft"] = missed
-        # At this rate nine requests in ten find the engine empty, so more replicas would gain nothing.
-        lowest = (1 - TTFT_QUANTILE) / self.cost.seconds(self.shape.computed, self.shape.output, 1)
+        # Below this rate requests hardly meet, so more replicas would gain next to nothing.
+        lowest = _NEARLY_IDLE * self.throughput
         return {objective: max(rate, lowest) for objective, rate in rates.items()}
+
+    def _time_in_prefill(self, rate: float) -> float:
+        return rate * min(self.cost.prefill * self.shape.computed / self.speed, 1 / self.throughput)
+
+    def _waits(self, rate: float) -> tuple[float, float]:
+        """The 90th percentiles of the waits behind other prompts, and for a place in the batch."""
+        in_prefill = self._time_in_prefill(rate)
+        behind_prompts = _wait(in_prefill, self.cost.prefill * self.shape.computed / (1 - in_prefill))
+        return behind_prompts, _wait(self._chance_of_full_batch(rate), 1 / (self.throughput - rate))
 
     def _chance_of_full_batch(self, rate: float) -> float:
         """Erlang's C formula, for a server that slows as its batch grows."""

@@ -30,12 +30,12 @@ class Alarm:
     ) -> bool:
         """`harm` is any other sign that requests suffer."""
         late = self._first_tokens_are_late(history, flow, estimate, tolerated)
-        if harm or late or self._queue_is_long(history, flow, delay, tolerated) or _someone_waited(history, tolerated):
+        if harm or late or self._queue_is_long(history, delay, tolerated) or _someone_waited(history, tolerated):
             self._last_harm = history.now.t
         self._on = history.now.t - self._last_harm <= thresholds.HOLD + JITTER
         return self._on
 
-    def _queue_is_long(self, history: History, flow: Flow, delay: float | None, tolerated: float) -> bool:
+    def _queue_is_long(self, history: History, delay: float | None, tolerated: float) -> bool:
         now, age = history.now, history.now.t - history.gauges_read
         if delay is None:
             # A queue of under a tenth of the batch may be new requests at every look.

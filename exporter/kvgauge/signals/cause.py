@@ -22,10 +22,11 @@ class CauseWatch:
     def update(self, t: float, found: Cause | None, trend: Trend | None) -> Cause | None:
         """`found` is None while the rank is not saturated."""
         # What piled up behind a stall or an adapter looks like any other queue while it drains.
-        backlog = self._cause in ("stall", "adapters") and trend not in ("growing", "steady")
+        lingers = self._cause in ("stall", "adapters")
+        backlog = lingers and trend not in ("growing", "steady")
         if self._cause is None:
             self._began = t
-        hold = MEMORY if self._cause == "stall" else min(thresholds.HOLD, (t - self._began) / 2)
+        hold = MEMORY if lingers else min(thresholds.HOLD, (t - self._began) / 2)
         if found in (None, "stall", self._cause) or (t - self._confirmed >= hold and not backlog):
             self._cause, self._confirmed = found, t
         elif backlog:
@@ -61,7 +62,7 @@ def binding_limit(history: History, estimate: Estimate) -> Cause:
     if model and model.limit == "kv" and usage > thresholds.POOL_IN_USE:
         return "kv"
     limit = estimate.slots if is_known else max(point.running for point in history.points)
-    near_limit = max(running, history.now.running) >= MOSTLY * limit
+    near_limit = max(running, history.now.running) >= MOSTLY * limit > 0
     if reading.skipped and (reading.adapters or 0) >= (reading.adapter_slots or math.inf):
         return "slots" if stands_at(limit, history, shape) else "adapters"
     # A batch that is short of every limit is held back by the prompt tokens allowed per step.

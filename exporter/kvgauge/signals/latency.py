@@ -36,12 +36,14 @@ class LatencyWatch:
         missed: list[Objective] = []
         late = "ttft" in bad and self._too_many_late(history.now.t, counted["ttft"], bad["ttft"])
         if model and estimate:
+            working = model.rate_of(lately.prefilled, lately.decoded) / (lately.seconds or 1)
+            rate = max(estimate.arrivals or 0, working)
             # An engine with time to spare that misses an objective does so for another reason than load.
-            loaded = lately.waiting_seconds > 0 or model.load(estimate.arrivals or 0) >= thresholds.RELEASE
+            loaded = history.queue_outlasted_poll or model.load(rate) >= thresholds.HALF_LOADED
             if late and loaded and "ttft" not in model.out_of_reach:
                 missed.append("ttft")
             slow = gap and gap > (self._objectives.itl or math.inf)
-            if slow and "itl" not in model.out_of_reach and lately.gap_seconds > lately.seconds / 2:
+            if slow and loaded and "itl" not in model.out_of_reach:
                 missed.append("itl")
         return Latency(
             first_token=window.first_token_seconds / window.started

@@ -14,6 +14,8 @@ def queue_delay(history: History, estimate: Estimate) -> float | None:
         return None
     if not now.waiting:
         return 0
+    if estimate.overtaken and estimate.arrivals:  # the queue is not served in turn, so only Little's law holds
+        return now.waiting / estimate.arrivals
     delays = []
     if model and (
         estimate.cost or estimate.prompt_share < PREFILL_BOUND
@@ -23,8 +25,8 @@ def queue_delay(history: History, estimate: Estimate) -> float | None:
         if stuck and now.running and estimate.prompt_share < PREFILL_BOUND and not estimate.measured:
             model = model.with_slots(now.running)
         growing = not history.queue_outlasted_poll or now.running > history.before.running
-        roomy = estimate.cost and growing and now.running < MOSTLY * model.batch
-        delays.append(model.queue_delay(now.waiting, MOSTLY * model.batch - now.running if roomy else 0))
+        has_room = estimate.cost and growing and now.running < MOSTLY * model.batch
+        delays.append(model.queue_delay(now.waiting, MOSTLY * model.batch - now.running if has_room else 0))
     if history.queue_stood and not estimate.measured:  # the rate at which the queue is really being served
         lately = history.flow(min(history.queue_stood, thresholds.HOLD) if estimate.cost else history.queue_stood)
         served = max(lately.started, lately.finished + lately.batch_growth)

@@ -18,6 +18,8 @@ class Server:
     def __init__(self, settings: Settings, usual_slots: float, shared: SharedLimits | None = None) -> None:
         self._settings, self._usual_slots = settings, usual_slots
         self._shared = shared or SharedLimits()
+        self._cpu_seconds: float | None = None
+        self._maybe_cached = False
         self._hits: dict[_Key, HitCounters] = {}
         self._trackers: dict[_Key, Tracker] = {}
         self._shares: dict[_Key, Shares] = {}
@@ -30,7 +32,10 @@ class Server:
             if (tracker := self._trackers.get(_key(reading)))
         )
 
-    def assess(self, t: float, readings: Sequence[Reading]) -> list[Rank]:
+    def assess(self, t: float, readings: Sequence[Reading], cpu_seconds: float | None = None) -> list[Rank]:
+        """Rendering /metrics takes CPU. If the server's `cpu_seconds` have not moved, a proxy may have kept the page."""
+        self._maybe_cached = cpu_seconds is not None and cpu_seconds == self._cpu_seconds
+        self._cpu_seconds = cpu_seconds
         keys = list(map(_key, readings))
         self._trackers = {key: self._trackers[key] for key in keys if key in self._trackers}
         self._hits = {key: self._hits.get(key) or HitCounters() for key in keys}
@@ -43,7 +48,7 @@ class Server:
         exported = self._hits[key].without_jumps(self._with_settings(exported))
         reading = replace(exported, totals=exported.totals.filled_from(share)) if share else exported
         if tracker := self._trackers.get(key):
-            rank = tracker.add(t, reading)
+            rank = tracker.add(t, reading, maybe_cached=self._maybe_cached)
         else:
             slots = SlotLimit(self._settings.max_concurrency, self._usual_slots, self._shared)
             tracker = self._trackers[key] = Tracker(t, reading, self._settings, slots)

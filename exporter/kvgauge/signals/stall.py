@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from kvgauge.estimate.flow import Flow, live_usage
 from kvgauge.estimate.history import History
-from kvgauge.estimate.scales import HANDFUL, JITTER, LONG_MEMORY, MEMORY, RARELY
+from kvgauge.estimate.scales import CLEARLY_MORE, HANDFUL, JITTER, LONG_MEMORY, MEMORY, RARELY
 from kvgauge.model.cost import Cost
 from kvgauge.rank import StallKind
 from kvgauge.reading import DECODE_WORKER, Reading
@@ -26,6 +26,7 @@ class StallWatch:
         self._unanswered = 0.0  # calls in the silence that have had no response
         self._requests_left = False  # in the silence, so without a token
         self._usual_arrivals = 0.0  # per second, before the silence
+        self._usual_side_calls = 0.0  # per second: calls that were no arrivals
         self._longest_step = 0.0  # seconds of a silence that turned out to be work
 
     def update(self, history: History, flow: Flow, cost: Cost | None) -> Stall:
@@ -33,10 +34,12 @@ class StallWatch:
         self._before = now
         if now.totals.decoded_tokens is None and now.totals.steps is None:
             return Stall()
-        if flow.progress or now.sleeping:
+        # Steps can spin with no token, so they count only where tokens do not.
+        steps = flow.steps if now.totals.decoded_tokens is None else 0
+        if flow.decoded or flow.prefilled or flow.finished or steps or now.sleeping:
             self._note_progress(history, flow, before, cost)
         else:
-            self._note_silence(history, flow, before)
+            self._note_silence(history, flow, before, cost)
         kind = self._kind(history) if self._silence.seconds >= self._patience(now, cost) - JITTER else None
         return Stall(bool(kind), kind, self._silence.seconds if kind else 0)
 
@@ -50,18 +53,22 @@ class StallWatch:
         prompt_began = flow.batch_growth + flow.finished > flow.started
         self._usage_at_progress = live_usage(before) if prompt_began else history.now.usage
         self._highest_usage = history.now.usage
-        lately = history.flow(MEMORY)
-        self._usual_arrivals = lately.arrivals / lately.seconds if lately.seconds else 0
+        lately = history.flow(MEMORY).minus(flow)  # the silence may have begun within this poll
+        if lately.seconds > JITTER:
+            self._usual_arrivals = lately.arrivals / lately.seconds
+            self._usual_side_calls = max(lately.received - lately.arrivals, 0) / lately.seconds
         self._silence, self._unanswered, self._requests_left = Flow(), 0, False
 
-    def _note_silence(self, history: History, flow: Flow, before: Reading) -> None:
+    def _note_silence(self, history: History, flow: Flow, before: Reading, cost: Cost | None) -> None:
         now, usage = history.reading, history.now.usage
         if now.totals.arrived is None or (self._unanswered < 2 and history.flow(math.inf).received <= flow.received):
             self._unanswered = 0  # a lone call may have been lost on its way
         self._unanswered = max(self._unanswered + flow.received - flow.responded, 0)
         self._requests_left |= now.requests < before.requests
         self._silence = self._silence.plus(flow)
-        if now.running and usage > self._highest_usage:  # a long prompt takes its blocks chunk by chunk
+        # A long prompt takes its blocks chunk by chunk, and not a hundred times more slowly than other prompts.
+        too_slow = cost and 0 < flow.pool_growth * cost.prefill < RARELY**2 * flow.seconds
+        if now.running and usage > self._highest_usage and not too_slow:
             self._highest_usage, self._silence = usage, Flow()
         elif not _scheduled(before) and (_scheduled(now) or not self._silence.received):  # it was idle until now
             self._usage_at_progress = self._highest_usage = min(usage, live_usage(before))
@@ -79,7 +86,7 @@ class StallWatch:
         else:
             prompt = thresholds.UNTIMED_PROMPT * min(taken / RARELY, 1)
         # Behind a frozen engine the API server would go on counting calls. On a cached page nothing moves.
-        maybe_cached = now.totals.arrived is not None and not (self._silence.received or self._silence.preemptions)
+        maybe_cached = now.counts_calls and not (self._silence.received or self._silence.preemptions)
         longest = max(thresholds.STALL, 2 * self._longest_step, prompt, thresholds.OLDEST_PAGE if maybe_cached else 0)
         return longest + max(now.pace.period, now.pace.linger)
 
@@ -102,7 +109,8 @@ class StallWatch:
         """An engine can freeze while empty. But the API server also counts calls that never go to the scheduler."""
         if now.totals.responded is not None:
             return "frozen" if self._unanswered >= 2 else None
-        traffic_goes_on = min(lately.received - lately.rejected, self._usual_arrivals * lately.seconds) > HANDFUL
+        requests = lately.received - lately.rejected - CLEARLY_MORE * self._usual_side_calls * lately.seconds
+        traffic_goes_on = min(requests, self._usual_arrivals * lately.seconds) > HANDFUL
         return "unconfirmed" if traffic_goes_on else None
 
 

@@ -4,6 +4,7 @@
 TOLERATED_DELAY = 1.5  # seconds in a queue that people notice, and that a burst which drains at once stays under
 RELEASE = 0.5  # of the tolerated delay: once on, the alarm holds down to here, so that it does not flap
 HOLD = 5.0  # seconds for which an alarm or its cause outlasts its evidence, for the same reason
+HALF_LOADED = 0.5  # below this load, more replicas would not mend a missed objective
 POOL_IN_USE = 0.5  # below this usage the pool does not keep requests out
 OLDEST_PAGE = 35.0  # seconds by which a proxy or a slow gauge can lag the engine
 

@@ -10,7 +10,7 @@ from kvgauge.estimate.slots import SlotLimit
 from kvgauge.rank import Rank, Saturation, Workload
 from kvgauge.reading import Reading
 from kvgauge.settings import Settings
-from kvgauge.signals import headroom
+from kvgauge.signals import headroom, thresholds
 from kvgauge.signals.cache import CacheWatch
 from kvgauge.signals.faults import FaultWatch
 from kvgauge.signals.latency import LatencyWatch
@@ -31,9 +31,9 @@ class Tracker:
         self.rank = Rank(reading=first)
         self.rank = self._assess(Flow())
 
-    def add(self, t: float, reading: Reading) -> Rank:
+    def add(self, t: float, reading: Reading, *, maybe_cached: bool) -> Rank:
         history = self._history
-        if not self._is_too_soon(t - history.now.t, reading):
+        if not self._is_too_soon(t - history.now.t, reading, maybe_cached=maybe_cached):
             flow = self.counters.flow(t - history.now.t, history.reading, reading)  # counters bridge any gap in polls
             flow = self._abandoned.added_to(flow, history, reading)
             history.add(t, reading, flow)
@@ -64,8 +64,9 @@ class Tracker:
             faults=self._faults.update(history, flow),
         )
 
-    def _is_too_soon(self, seconds: float, reading: Reading) -> bool:
-        if seconds < reading.pace.period - JITTER and reading == self._history.reading:  # the page is on a timer
+    def _is_too_soon(self, seconds: float, reading: Reading, *, maybe_cached: bool) -> bool:
+        refreshed_after = thresholds.OLDEST_PAGE if maybe_cached else reading.pace.period
+        if seconds < refreshed_after - JITTER and reading == self._history.reading:
             return True
         # Once there is a history, very fast polls only refresh the gauges: rates gain nothing from them.
         return seconds <= (JITTER if len(self._history.points) >= ENOUGH else 0)
