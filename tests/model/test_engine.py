@@ -94,3 +94,14 @@ def test_a_forecast_far_beyond_what_was_seen_is_a_range():
 @pytest.mark.parametrize(("load", "replicas"), [(0, 0), (0.7, 1), (0.71, 2), (2.1, 3), (67.5, 97)])
 def test_replicas(load, replicas):
     assert replicas_needed(load) == replicas
+
+
+def test_an_objective_barely_in_reach_buys_at_most_ten_times_the_replicas():
+    model = replace(MODEL, objectives=Objectives(itl=0.01021))
+    assert (model.out_of_reach, model.capacity) == ((), approx(MODEL.throughput / 10))
+    assert replace(model, was_out_of_reach=("itl",)).out_of_reach == ("itl",)
+
+
+def test_first_tokens_that_wait_behind_prompts_are_limited_by_prefill():
+    model = replace(MODEL, slots=1000, objectives=Objectives(ttft=0.12))
+    assert (model.limit, replace(model, slots=2).limit) == ("prefill", "slots")

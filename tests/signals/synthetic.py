@@ -20,7 +20,7 @@ class Engine:
         self._t = -1
         self.run(1)
 
-    def run(self, seconds, *, serves=0, prompt=1000, output=100, hit=0.0, gains=None, **fields):
+    def run(self, seconds, *, serves=0, prompt=1000, output=100, hit=0.0, gains=None, cpu=None, **fields):
         """`serves` requests a second pass through. A field may be a function of the second. Gives every assessment."""
         prompts, outputs = serves * prompt, serves * output
         gains = (
@@ -35,7 +35,7 @@ class Engine:
             self._t += 1
             self._totals = {name: total + gains.get(name, 0) for name, total in self._totals.items()}
             self._fields |= {name: value(second) if callable(value) else value for name, value in fields.items()}
-            ranks += self._server.assess(self._t, [Reading(totals=Totals(**self._totals), **self._fields)])
+            ranks += self._server.assess(self._t, [Reading(totals=Totals(**self._totals), **self._fields)], cpu)
         return ranks
 
 

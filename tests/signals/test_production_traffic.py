@@ -14,8 +14,9 @@ def test_structured_output_requests_are_load():
     assert causes(ranks(TRAFFIC + "structured-output", 36, 85)) == {"slots"}
 
 
-def test_requests_that_wait_for_an_adapter_slot_are_a_cause_of_their_own():
-    seen = ranks("faults/lora-two-adapters", 2)
+@pytest.mark.parametrize("every", [1, 5, 15])
+def test_requests_that_wait_for_an_adapter_slot_are_a_cause_of_their_own(every):
+    seen = ranks("faults/lora-two-adapters", 2, every=every)
     assert causes(seen) == {"adapters"}
     assert {rank.workload.slots_source for rank in seen} == {"assumed"}
 
@@ -87,6 +88,7 @@ def test_clients_that_give_up_in_the_queue_are_arrivals(every):
         "recordings/vllm-0.36.0-stall",
         "faults/rendered-twice",
         "gpu/overload-pro6000-llama8b",
+        "gpu/overload-pro6000-qwen32b",
         "gpu/overload-rtx4090-llama8b",
     ],
 )
@@ -152,6 +154,7 @@ def test_a_large_pool_is_assumed_to_have_a_large_gpus_slots():
         ("gpu/overload-pro6000-qwen32b", 26, 29.5, 2.5, 7),  # 5.1, and no request has ended yet
         ("gpu/overload-pro6000-llama8b", 16, 29.5, 1.7, 2.5),  # 2.0
         ("gpu/overload-rtx4090-llama8b", 15, 29.5, 5, 7.5),  # 6.2
+        ("systems/ray-serve-llm", 37, 46, 1.4, 2.6),  # sizes only from live counters
         ("systems/dynamo-worker-kv", 30, 34, 1.8, 2.8),  # 2.3, with no token counters
     ],
 )

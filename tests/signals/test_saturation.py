@@ -222,3 +222,27 @@ def test_a_transfer_that_waits_for_another_workers_long_prompt_is_no_stall():
 def test_an_engines_first_requests_may_wait_for_its_kernels_to_compile():
     engine = Engine()
     assert not any(stalls(engine.run(1, gains={"arrived": 3}) + engine.run(40)))
+
+
+def test_token_counts_that_outlast_the_traffic_are_no_stall():
+    engine = Engine(without=("responded",))
+    engine.run(60, serves=10, running=20, gains={"arrived": 13})
+    assert not any(stalls(engine.run(90, running=0, gains={"arrived": 3})))
+
+
+def test_steps_that_give_no_token_are_no_progress():
+    assert stalls(at_work().run(15, gains={"steps": 50, "arrived": 5}))[-1]
+
+
+def test_a_page_whose_cpu_time_stands_still_is_cached_and_keeps_its_verdict():
+    cached = at_work(without=("arrived", "responded")).run(30, cpu=100)
+    assert not any(stalls(cached))
+    assert cached[-1].saturation.ratio == approx(1, abs=0.1)
+    assert stalls(at_work(without=("arrived", "responded")).run(40, cpu=100))[-1]
+
+
+def test_a_counter_of_refusals_alone_does_not_hide_those_who_gave_up():
+    engine = Engine(slots=20)
+    engine.run(60, serves=10, running=20, gains={"arrived": 0})
+    last = engine.run(70, serves=10, waiting=75, gains={"arrived": 0, "first_token_seconds": 30})[-1]
+    assert last.saturation.ratio == approx(2.5, abs=0.2)

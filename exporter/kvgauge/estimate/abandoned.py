@@ -89,7 +89,9 @@ def _left_the_queue(flow: Flow, history: History) -> float:
         return 0
     waits = lately.first_token_seconds / lately.started, whole.first_token_seconds / whole.started
     # In a queue that grows or that drains a burst, the wait grows by up to a second each second.
-    if min(waits) < REAL_WAIT or max(waits) - min(waits) > min((CLEARLY_MORE - 1) * min(waits), RECENT / HANDFUL):
+    if not REAL_WAIT <= min(waits) <= history.queue_stood / 2 or max(waits) - min(waits) > min(
+        (CLEARLY_MORE - 1) * min(waits), RECENT / HANDFUL
+    ):
         return 0
     arrivals, seen = whole.waiting_seconds / max(waits), whole.arrivals - whole.abandoned
     if seen < whole.started / 2 or arrivals < CLEARLY_MORE * max(seen, whole.started):  # it drains, or is explained

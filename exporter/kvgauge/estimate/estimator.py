@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from kvgauge.estimate.arrivals import Arrivals
 from kvgauge.estimate.clients import FixedClients
 from kvgauge.estimate.cost import CostFit
-from kvgauge.estimate.flow import Flow
+from kvgauge.estimate.flow import Flow, from_counters
 from kvgauge.estimate.history import History
 from kvgauge.estimate.scales import CLEARLY_MORE, HANDFUL, REAL_WAIT, RECENT
 from kvgauge.estimate.shape import RecentShape
@@ -14,6 +14,7 @@ from kvgauge.estimate.speed import Speed
 from kvgauge.model.cost import Cost
 from kvgauge.model.engine import USUAL_PROMPT_SPREAD, EngineModel, Objectives, Shape
 from kvgauge.rank import Saturation, SlotsSource
+from kvgauge.reading import Totals
 
 _PROMPT_TOKENS_PER_DECODED = 10  # what a decoded token costs at full load, on an engine that times nothing
 
@@ -39,7 +40,8 @@ class Estimate:
 
 
 class Estimator:
-    def __init__(self, t: float, lifetime: Flow, slots: SlotLimit, objectives: Objectives) -> None:
+    def __init__(self, t: float, first: Totals, slots: SlotLimit, objectives: Objectives) -> None:
+        lifetime = _by_request(from_counters(first), first)
         self._slots, self._objectives = slots, objectives
         self._arrivals, self._clients = Arrivals(t), FixedClients()
         self._shape, self._fit, self._speed = RecentShape(lifetime), CostFit(), Speed()
@@ -76,11 +78,7 @@ class Estimator:
     def _learn(self, history: History, flow: Flow, last: Saturation, *, waits_for_adapters: bool) -> None:
         """A step or a prompt can outlast a poll, so time is held back until the work done in it has been reported."""
         now, reading = history.now, history.reading
-        totals = reading.totals
-        if totals.started is None and totals.finished is not None:
-            flow = flow._replace(started=flow.finished + flow.batch_growth)
-        if totals.finished_output_tokens is None and totals.decoded_tokens is not None and totals.finished is not None:
-            flow = flow._replace(prompt_tokens=0, output_tokens=0)  # they are of running requests too
+        flow = _by_request(flow, reading.totals)
         self._unreported = Flow() if last.stalled else self._unreported.plus(flow)
         if (not flow.progress and (now.running or now.waiting)) or (now.waiting and flow.uncounted_prompt):
             return
@@ -122,6 +120,17 @@ class Estimator:
             return prefilling / (prefilling + decoding)
         # Running requests that decode nothing are in prefill.
         return float(bool(prefilled or (history.now.running and history.reading.totals.decoded_tokens is not None)))
+
+
+def _by_request(flow: Flow, totals: Totals) -> Flow:
+    """Where an engine counts only ends, the requests that started follow from the batch, and sizes from live tokens."""
+    if totals.finished is None:
+        return flow
+    if totals.started is None:
+        flow = flow._replace(started=flow.finished + flow.batch_growth)
+    if totals.finished_output_tokens is None and totals.decoded_tokens is not None:
+        flow = flow._replace(prompt_tokens=0, output_tokens=0)  # they would be of running requests too
+    return flow
 
 
 def _is_overtaken(history: History) -> bool:

@@ -11,7 +11,7 @@ class RecentShape:
     def __init__(self, lifetime: Flow) -> None:
         # The engine's whole life counts as a single request: enough to start with, and soon outweighed.
         ended = lifetime.finished
-        whole = lifetime._replace(started=ended, decoded=lifetime.output_tokens)
+        whole = lifetime._replace(started=ended, decoded=lifetime.output_tokens or lifetime.decoded)
         whole = whole._replace(prefilled=lifetime.prefilled * ended / max(lifetime.started, ended, 1))
         self._sum = whole.times(1 / ended) if ended >= 1 else Flow()
         self._latest = Flow()

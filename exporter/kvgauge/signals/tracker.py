@@ -24,7 +24,7 @@ class Tracker:
         self.counters = Counters(first.totals)
         self._history = History(max(settings.window, MEMORY) + RECENT, t, first)
         self._abandoned = AbandonedRequests(lifetime, first)
-        self._estimator = Estimator(t, lifetime, slots, objectives)
+        self._estimator = Estimator(t, first.totals, slots, objectives)
         self._stall, self._load = StallWatch(first), LoadWatch(settings.tolerated_delay)
         self._latency, self._faults = LatencyWatch(objectives, settings.window), FaultWatch(t, lifetime)
         self._cache = CacheWatch(settings.window, lifetime)
