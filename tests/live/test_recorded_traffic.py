@@ -6,6 +6,7 @@ from statistics import mean
 import pytest
 from pytest import approx
 
+from benchmarks import advice
 from benchmarks.itl_forecast import forecasts
 from benchmarks.runs import Run, read_rows
 from benchmarks.score import measured_capacity
@@ -74,3 +75,11 @@ def test_a_full_decode_worker_is_saturated_and_its_prefill_worker_is_not():
 )
 def test_light_traffic_foretells_the_rate_that_keeps_an_itl(folder):
     assert mean(step.error for step in forecasts(Run.load(folder))) <= 0.2
+
+
+@pytest.mark.parametrize("cause", advice.CAUSES)
+def test_the_advice_ended_the_overload_as_foretold(cause):
+    trial = advice.trial(cause)
+    assert trial.load_before > 1.2
+    assert trial.incidents == 0
+    assert trial.load == approx(trial.foretold.load.likely, rel=0.25)
