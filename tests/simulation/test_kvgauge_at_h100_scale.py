@@ -1,3 +1,5 @@
+from itertools import groupby
+
 import pytest
 
 from benchmarks.simulation.recording import record
@@ -13,4 +15,6 @@ def test_kvgauge_names_the_cause_in_each_half_of_the_experiment(output, cause, s
     assert not any(each.saturated for t, each in seen.items() if t < overload["start"])
     assert all(each.saturated for t, each in seen.items() if overload["start"] + 30 <= t < overload["end"])
     causes = [each.cause for t, each in seen.items() if each.saturated and t < overload["end"]]
-    assert causes.count(cause) >= 0.95 * len(causes), causes
+    # With 200 output tokens the pool takes about 12 s to fill, and until then prefill really is the limit.
+    assert [name for name, _ in groupby(causes)] in ([cause], ["prefill", cause])
+    assert all(each.cause == cause for t, each in seen.items() if overload["start"] + 20 <= t < overload["end"])
