@@ -22,7 +22,7 @@ async def main(engine: str, port: int) -> None:
     runner = web.AppRunner(application, access_log=None)
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", port).start()
-    client = httpx.AsyncClient(transport=AiohttpTransport(verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)))
+    client = httpx.AsyncClient(transport=AiohttpTransport(verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)), timeout=None)
     while True:
         await client.get(f"{engine}/metrics")
         await asyncio.sleep(1)

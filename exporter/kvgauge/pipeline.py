@@ -98,7 +98,8 @@ class Monitor:
             readings, quirks = self._read(adapter, page)
 
         self._page, self._process_start = page, process_start
-        ranks = self._server.assess(scrape.t + scrape.took, with_events(readings, scrape.events))
+        readings = with_events(readings, scrape.events)
+        ranks = self._server.assess(scrape.t + scrape.took, readings, page.total("process_cpu_seconds_total"))
         self._last.update(scrape.t + scrape.took, kind, ranks)
         self._polls["ok"] += 1
         return self._new_assessment(

@@ -9,7 +9,7 @@ from pytest import approx
 from kvgauge.pipeline import Monitor
 from kvgauge.settings import Settings
 from kvgauge.sources.recording import read_recording
-from tests.support.places import DATA
+from tests.support.places import DATA, ROOT
 
 MIB = 2**20
 
@@ -97,3 +97,11 @@ def test_an_engine_that_died_is_down_since_its_last_page():
     last_page, last = [one for one in run("vllm-crash") if one.up][-1], run("vllm-crash")[-1]
     assert (last.outage, last.problem, last.last_engine) == ("down", "nothing listens on port 8000", "vllm")
     assert (last.last_success, last.silent_seconds) == (last_page.time, approx(last.t - last_page.t, abs=0.1))
+
+
+def test_calls_that_only_count_tokens_are_told_from_responses():
+    recording = ROOT / "benchmarks" / "traffic" / "vllm-0.36.0-token-counting" / "scrapes.jsonl.gz"
+    *_, last = read_recording(recording)
+    totals = Monitor("", Settings()).observe(last).ranks[0].reading.totals
+    # 58 calls of /render, 28 of /count_tokens, and 28 of /tokenize, which is neither.
+    assert (totals.responded, totals.side_calls) == (totals.finished, 86)

@@ -3,7 +3,7 @@
 from kvgauge.engines import ADAPTERS
 from kvgauge.page.parser import Labels
 
-_UNPREFIXED = {"process_start_time_seconds", "http_requests_total"}
+_UNPREFIXED = {"process_start_time_seconds", "process_cpu_seconds_total", "http_requests_total"}
 
 
 def _by_marker() -> dict[str, frozenset[str]]:

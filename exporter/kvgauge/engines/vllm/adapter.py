@@ -145,8 +145,17 @@ def _api_server_counts(server: View, page: Page) -> dict[str, float]:
         # A refused request is never rendered, and that family appears only with the first that is.
         counts["arrived"] = (counts["arrived"] or 0) + counts["rejected"]
     if counts["arrived"] is not None and page.samples("http_requests_total"):
-        counts["responded"] = page.total("http_requests_total", method="POST") or 0
+        calls = page.split(_kind_of_call)
+        counts["responded"] = calls["generating"].total("http_requests_total") or 0
+        counts["side_calls"] = calls["rendering"].total("http_requests_total", status="2xx") or 0
     return {name: count for name, count in counts.items() if count is not None}
+
+
+def _kind_of_call(labels: Labels) -> str:
+    handler = labels.get("handler", "")
+    if labels.get("method") != "POST" or handler.endswith(("tokenize", "_lora_adapter")):
+        return "other"  # never rendered, so never counted as an arrival
+    return "rendering" if handler.endswith(("/render", "/count_tokens")) else "generating"
 
 
 def _is_router(page: Page) -> bool:
