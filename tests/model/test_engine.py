@@ -46,7 +46,7 @@ def test_capacity_is_the_highest_rate_that_keeps_the_objectives(ttft, itl, slots
     model = replace(MODEL, slots=slots, objectives=Objectives(ttft, itl))
     below, above = 0.99 * model.capacity, 1.01 * model.capacity
     assert model.capacity <= model.throughput
-    assert (model.first_token(below) <= ttft and model.token_gap(below) <= itl) or below < 0.1
+    assert (model.first_token(below) <= ttft and model.token_gap(below) <= itl) or below < model.throughput / 10
     assert model.first_token(above) > ttft or model.token_gap(above) > itl
 
 

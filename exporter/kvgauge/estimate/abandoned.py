@@ -60,7 +60,7 @@ class AbandonedRequests:
 
 
 class _Missing:
-    """Requests that went missing. One is on its way between counters and gauges for a step or two, so only a surplus that lasts is real."""
+    """Requests that went missing. Each is between counters and gauges for a step or two, so the lack must last."""
 
     def __init__(self, count: float) -> None:
         self.count = count

@@ -33,7 +33,7 @@ class Server:
         )
 
     def assess(self, t: float, readings: Sequence[Reading], cpu_seconds: float | None = None) -> list[Rank]:
-        """Rendering /metrics takes CPU. If the server's `cpu_seconds` have not moved, a proxy may have kept the page."""
+        """Rendering /metrics takes CPU. If the server's `cpu_seconds` stand still, a proxy may have kept the page."""
         self._maybe_cached = cpu_seconds is not None and cpu_seconds == self._cpu_seconds
         self._cpu_seconds = cpu_seconds
         keys = list(map(_key, readings))
