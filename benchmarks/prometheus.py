@@ -29,6 +29,7 @@ RECORDING = ROOT / "benchmarks" / "recordings" / "vllm-0.36.0-kv-mixed" / "scrap
 INTERVAL = 15
 BLOCK = 7200
 MIB = 2**20
+_LAST_SCRAPE = re.compile(r"^kvgauge_last_success_timestamp_seconds\S+ (\S+)$", re.MULTILINE)
 _SAMPLE = re.compile(r"^([\w:]+)(?:\{(.*)\})? (\S+)$", re.MULTILINE)
 
 
@@ -88,11 +89,13 @@ def follow(options):
         time.sleep(INTERVAL)
 
         processes = [psutil.Process(each.process.pid) for each in (fleet, one, prometheus)]
-        before, began_measuring = [cpu(process) for process in processes], time.monotonic()
+        before, began_measuring, oldest = [cpu(process) for process in processes], time.monotonic(), 0
         for second in range(0, options.seconds, 5):  # as often as the shipped PodMonitors scrape them
             one.get("/metrics")
             if second % INTERVAL == 0:
-                assert fleet.get("/metrics").text.count("\nkvgauge_headroom_ratio{") == options.pods
+                times = _LAST_SCRAPE.findall(fleet.get("/metrics").text)
+                assert len(times) == options.pods
+                oldest = max(oldest, time.time() - min(map(float, times)))
             time.sleep(max(began_measuring + second + 5 - time.monotonic(), 0))
         seconds = time.monotonic() - began_measuring
         cores = [(cpu(process) - earlier) / seconds for process, earlier in zip(processes, before, strict=True)]
@@ -103,6 +106,9 @@ def follow(options):
         print(f"{name:24} {share:7.2%} of a core {size:6.0f} MiB")
     print(f"Of {options.pods} sidecars: {cores[0] / cores[1] / options.pods:.3f} of the CPU", end=", ")
     print(f"{memory[0] / memory[1] / options.pods:.4f} of the memory. Starting took {warm_up:.0f} s of CPU.")
+    print(
+        f"The oldest value exported was {oldest:.0f} s old. Much over {2 * INTERVAL} s means that it did not keep up."
+    )
 
 
 def measured(*arguments):

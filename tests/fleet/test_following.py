@@ -109,11 +109,11 @@ class Followed:
         monkeypatch.setattr(Api, "ask", ask_then)
         monkeypatch.setattr(recent, "time", type("Clock", (), {"monotonic": lambda: self.second}))
         self.fleet = Fleet(Settings(prometheus_url=prometheus.url, selector=f'namespace="{namespace}"'))
-        self._follower = PrometheusFollower(self.fleet)
+        self.follower = PrometheusFollower(self.fleet)
 
     def at(self, second):
         self.second = second
-        asyncio.run(self._follower.read(Overview()))
+        asyncio.run(self.follower.read(Overview()))
         return self.pods
 
     @property
@@ -154,6 +154,17 @@ def test_a_fault_of_ours_on_one_server_leaves_the_others(prometheus, monkeypatch
     monkeypatch.setattr(Monitor, "_assess", faulty)
     pods = Followed(prometheus, monkeypatch, "llm").at(1)
     assert (pods["stays"].up, "please report" in pods["goes"].problem) == (True, True)
+
+
+def test_after_a_slow_start_it_catches_up_before_it_shows_anything(prometheus, monkeypatch):
+    followed = Followed(prometheus, monkeypatch, "llm")
+    monkeypatch.setattr("kvgauge.fleet.prometheus.time", recent.time)
+
+    def slow(_):
+        followed.second = 100
+
+    asyncio.run(followed.follower.read(Overview(), slow, up_to_date=True))
+    assert followed.pods["stays"].time == NOW + 90
 
 
 def test_old_samples_are_not_shown_as_the_present(prometheus, monkeypatch):

@@ -22,6 +22,7 @@ from kvgauge.sources.prometheus.recent import Recent
 
 log = logging.getLogger(__name__)
 
+_STALE_READ = 20.0  # seconds
 _SCRAPES_AT_ONCE = 50  # between which HTTP requests are answered
 
 
@@ -39,7 +40,7 @@ class PrometheusFollower:
             while True:
                 began, problem = time.monotonic(), None
                 try:
-                    await self.read(listener)
+                    await self.read(listener, up_to_date=True)
                 except UserError as error:
                     problem = str(error)
                 if failing != bool(problem):
@@ -49,13 +50,16 @@ class PrometheusFollower:
                 listener.source_problem(None if self._servers.monitors else problem)
                 await asyncio.sleep(max(began + self._recent.pause - time.monotonic(), self._recent.pause / 4))
 
-    async def read(self, listener: Listener, progress: Callable[[float], object] = float) -> None:
-        """Catches up once. It raises UserError if Prometheus fails or has no engine."""
-        scrapes = self._recent.read(progress)
+    async def read(
+        self, listener: Listener, progress: Callable[[float], object] = float, *, up_to_date: bool = False
+    ) -> None:
+        """Reads what is new. It raises UserError if Prometheus fails or has no engine.
+
+        A large fleet's history can take so long that its end is stale. `up_to_date` then reads on before it is shown.
+        """
         try:
-            while batch := await self._next(scrapes, listener):
-                for scrape, page in batch:
-                    listener.changed(self._observe(scrape, page))
+            while await self._read_once(listener, progress) > _STALE_READ and up_to_date and not any(self._fleet):
+                log.info("catching up with %s; if this goes on, divide the fleet with --selector", self._recent.name)
         except UserError:
             if not any(self._fleet):  # half of a warm-up is of no use
                 self._recent.start_again()
@@ -64,6 +68,14 @@ class PrometheusFollower:
             self._publish(listener)
         if not self._servers.monitors:
             raise self._recent.nothing_found()
+
+    async def _read_once(self, listener: Listener, progress: Callable[[float], object]) -> float:
+        """Gives the seconds that it took."""
+        began, scrapes = time.monotonic(), self._recent.read(progress)
+        while batch := await self._next(scrapes, listener):
+            for scrape, page in batch:
+                listener.changed(self._observe(scrape, page))
+        return time.monotonic() - began
 
     def _observe(self, scrape: Scrape, page: Page | None) -> Assessment:
         try:
