@@ -106,9 +106,7 @@ def follow(options):
         print(f"{name:24} {share:7.2%} of a core {size:6.0f} MiB")
     print(f"Of {options.pods} sidecars: {cores[0] / cores[1] / options.pods:.3f} of the CPU", end=", ")
     print(f"{memory[0] / memory[1] / options.pods:.4f} of the memory. Starting took {warm_up:.0f} s of CPU.")
-    print(
-        f"The oldest value exported was {oldest:.0f} s old. Much over {2 * INTERVAL} s means that it did not keep up."
-    )
+    print(f"The oldest value exported was {oldest:.0f} s old. Over {3 * INTERVAL} s means that it did not keep up.")
 
 
 def measured(*arguments):
