@@ -1,4 +1,4 @@
-"""Scales a simulated fleet on kvgauge's load, and on three other rules that are tuned to spend as much."""
+"""Scales a simulated fleet on kvgauge's load, and on other rules that are tuned to spend as much."""
 
 import argparse
 from pathlib import Path

@@ -15,7 +15,8 @@ from benchmarks.simulation.workload import Request
 
 SCRAPE_SECONDS = 5
 MOST_REPLICAS = 24  # in place of the example manifest's, which would cap every policy alike
-TUNING_RUNS = 9
+THRESHOLDS = [2 ** (step / 2) for step in range(-10, 3)]  # tried first; the search then narrows around the best
+REFINEMENTS = 3
 
 
 @dataclass(frozen=True)
@@ -58,18 +59,21 @@ def missed(request: Request) -> bool:
 
 
 def tune(case: Case, policy: Callable[[float], Policy], replica_minutes: float, seed: int = 0) -> Outcome:
-    """Searches for the threshold that spends this much, and gives the best run that spent at most 2% more.
+    """The best run that spends at most 2% more than this, or the cheapest if every threshold spends more.
 
-    If every run spent more than that, it gives the cheapest.
+    Bisection alone would mislead: a high threshold can make a fleet swing, and cost more than a lower one.
     """
-    low, high, outcomes = 0.01, 100.0, []
-    for _ in range(TUNING_RUNS):
-        threshold = (low * high) ** 0.5
-        outcomes.append(simulate(case, policy(threshold), seed))
-        low, high = (threshold, high) if outcomes[-1].replica_minutes > replica_minutes else (low, threshold)
-    affordable = [outcome for outcome in outcomes if outcome.replica_minutes <= 1.02 * replica_minutes]
-    cheapest = min(outcomes, key=lambda outcome: outcome.replica_minutes)
-    return min(affordable, key=lambda outcome: (outcome.missed_share, -outcome.replica_minutes), default=cheapest)
+    outcomes = {threshold: simulate(case, policy(threshold), seed) for threshold in THRESHOLDS}
+
+    def badness(threshold: float) -> tuple[float, float, float]:
+        outcome = outcomes[threshold]
+        return max(outcome.replica_minutes - 1.02 * replica_minutes, 0), outcome.missed_share, threshold
+
+    factor = THRESHOLDS[1] / THRESHOLDS[0]
+    for _ in range(REFINEMENTS):
+        best, factor = min(outcomes, key=badness), factor**0.5
+        outcomes |= {near: simulate(case, policy(near), seed) for near in (best / factor, best * factor)}
+    return outcomes[min(outcomes, key=badness)]
 
 
 def _disturb(case: Case, pods: list[Pod], now: int) -> None:

@@ -91,6 +91,16 @@ class OnLatency(Policy):
         return max(_ninetieth_percentile(first_tokens) / OBJECTIVES.ttft, seconds / (gaps or 1) / OBJECTIVES.itl)
 
 
+class Fixed(Policy):
+    """No autoscaling: each pod is meant for this share of the traffic."""
+
+    def read(self, pod: Pod, now: int) -> None:
+        return None
+
+    def wish(self, pods: list[Pod], now: int, autoscaler: Autoscaler) -> int:
+        return round(1 / self.threshold)
+
+
 def _ninetieth_percentile(counts: list[float]) -> float:
     """As Prometheus's histogram_quantile finds it."""
     below, bounds = [0, *accumulate(counts)], [0, *FIRST_TOKEN_BOUNDS, FIRST_TOKEN_BOUNDS[-1]]
@@ -104,4 +114,5 @@ PEERS: dict[str, Callable[[float], Policy]] = {
     "waiting": OnWaiting,
     "llm-d's rule": OnWaitingOrUsage,
     "measured latency": OnLatency,
+    "fixed fleet": Fixed,
 }

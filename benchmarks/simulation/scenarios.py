@@ -1,4 +1,4 @@
-"""The simulated runs: engines from one core to four H100s, under each kind of load that a saturation signal must read."""
+"""The simulated runs: engines from one core to four H100s, under every load that the signals must read."""
 
 from dataclasses import replace
 

@@ -91,8 +91,8 @@ def test_measured_latency_is_the_worse_objective_over_the_last_minute():
 
 
 def test_a_rule_is_tuned_to_the_replica_minutes_asked_for():
-    replica_minutes = 7.5  # left alone, the three pods that it starts with would spend 4.5
-    outcome = tune(made_up(CHAT, lambda minute: 2, seconds=90), OnWaitingOrUsage, replica_minutes)
+    replica_minutes = 5  # left alone, the three pods that it starts with would spend 3
+    outcome = tune(made_up(CHAT, lambda minute: 2, seconds=60), OnWaitingOrUsage, replica_minutes)
     assert 0.8 * replica_minutes <= outcome.replica_minutes <= 1.02 * replica_minutes
 
 
