@@ -117,7 +117,7 @@ def main() -> None:
     parser.add_argument("--aibrix", metavar="PATH", help="aibrix_runtime, from `pip install aibrix==0.8.0`")
     parser.add_argument("--kvgauge", metavar="PATH", default=KVGAUGE, help="the program, as installed with no extras")
     parser.add_argument("--seconds", type=int, default=60, help="for each measure of CPU")
-    parser.add_argument("--replay-seconds", type=int, default=86_400, help="length of the long recording")
+    parser.add_argument("--replay-seconds", type=int, default=3600, help="length of the long recording")
     parser.add_argument("--only", choices=("peers", "pages", "commands"))
     options = parser.parse_args()
     if options.only in (None, "peers"):
