@@ -7,7 +7,7 @@ import pytest
 
 from kvgauge.engines.launch.command import Command
 from kvgauge.inject.shell import Shell
-from tests.inject.samples import deployment, dump, engine, said, settings_for
+from tests.inject.samples import deployment, dump, engine, injected, said, settings_for, settings_of
 from tests.support.places import program
 
 
@@ -126,6 +126,22 @@ STARTS = {
     "TGI": (engine(image="ghcr.io/huggingface/text-generation-inference:3"), at(80)),
     "TensorRT-LLM": (engine("trtllm-serve", "m", "--max_batch_size", "8"), at(8000, max_concurrency="8")),
     "Dynamo": (engine("python3", "-m", "dynamo.vllm", env={"DYN_SYSTEM_PORT": "81"}), at(81)),
+    "a Dynamo prefill worker": (
+        engine("python3", "-m", "dynamo.vllm", "--is-prefill-worker", env={"DYN_SYSTEM_PORT": "81"}),
+        at(81, role="prefill"),
+    ),
+    "a TensorRT-LLM decode worker": (engine("trtllm-serve", "--server_role", "GENERATION"), at(8000, role="decode")),
+    "LMDeploy without metrics": (engine("lmdeploy", "serve", "api_server", "--disable-metrics"), at(23333)),
+    "a private image": (engine(image="corp/llm:3", args=["--max-num-seqs", "4"]), at(8000, max_concurrency="4")),
+    "a private SGLang image": (engine(image="corp/llm:3", args=["--mem-fraction-static=0.8"]), at(30000)),
+    "shell options after -c": (engine("zsh", "-c", "-o", "pipefail", "-x", "--", "vllm serve --port 81"), at(81)),
+    "unknown flags, with a probe": (script("vllm serve m $FLAGS", env={"FLAGS": SECRET}, **PROBED), at(81)),
+    "unknown flags, with no probe": (script("vllm serve m $FLAGS", env={"FLAGS": SECRET}), at(8000)),
+    "one of two branches": (script("if a; then vllm serve; else vllm serve --port 81 2>&1; fi", **PROBED), at(81)),
+    "two at once": (
+        script("vllm serve --max-num-seqs 4 & vllm serve --port 81"),
+        {"engine_url": "http://127.0.0.1:8000,http://127.0.0.1:81"},
+    ),
     "NIM": (engine(image="nvcr.io/nim/meta/llama-3.1-8b-instruct:1"), at(8000)),
 }
 
@@ -141,6 +157,9 @@ def test_the_sidecars_settings(name):
     [
         (engine(image="vllm/vllm-router:1"), "no container starts an engine"),
         (engine("lmcache_server", "0.0.0.0", "81", image="lmcache/vllm-openai"), "no container starts an engine"),
+        (engine(image="rocm/vllm", args=["python3", "proxy.py"]), "no container starts an engine"),
+        (script("if a; then vllm serve; else vllm serve --port 81; fi"), "its port is set when the pod starts"),
+        (engine("trtllm-serve", "m", "--grpc"), "--grpc"),
         (engine("vllm", "bench", "serve"), "no container starts an engine"),
         (script("echo vllm serve; sleep 1 # vllm serve"), "no container starts an engine"),
         (engine("vllm", "serve", "--headless"), "--headless"),
@@ -163,11 +182,42 @@ def test_a_pod_is_skipped_with_the_reason(container, reason):
         ("key in plain text", "its API key was not copied"),
         ("unknown slot limit", "--max-num-seqs is set when the pod starts"),
         ("events sent to a router", "its KV events cannot be read"),
+        ("two at once", "different slot limits"),
+        ("LMDeploy without metrics", "remove --disable-metrics"),
+        ("TensorRT-LLM", "return_perf_metrics"),
         ("TLS", "KVGAUGE_CA_FILE"),
     ],
 )
 def test_what_is_left_to_do_is_said(name, note):
     assert note in said(dump(deployment(STARTS[name][0])))
+
+
+FILES = {
+    "vllm.yaml": "# tuned\nport: 81\nmax_num_seqs: 4  # for now\nheadless: false\napi-key: hunter2\n"
+    "kv-events-config: {enable_kv_cache_events: true}\n",
+    "start.sh": '#!/usr/bin/env bash\nexec vllm serve --port 82 "$@"\n',
+    "broken.yaml": "port: [",
+}
+FROM_THE_FILE = at(81, max_concurrency="4", kv_events="tcp://127.0.0.1:5557")
+
+
+@pytest.mark.parametrize(
+    ("command", "mount", "expected"),
+    [
+        ("vllm serve --config /etc/e/vllm.yaml", {"mountPath": "/etc/e/"}, FROM_THE_FILE),
+        ("vllm serve --config=/v.yaml", {"mountPath": "/v.yaml", "subPath": "vllm.yaml"}, FROM_THE_FILE),
+        ("vllm serve --port 83 --config /e/vllm.yaml", {"mountPath": "/e"}, FROM_THE_FILE | at(83)),
+        ("vllm serve --config /e/broken.yaml", {"mountPath": "/e"}, None),
+        ("vllm serve --config /elsewhere/vllm.yaml", {"mountPath": "/e"}, None),
+        ("bash -e /e/start.sh --max-num-seqs 8", {"mountPath": "/e"}, at(82, max_concurrency="8")),
+        ("/e/start.sh", {"mountPath": "/e"}, at(82)),
+    ],
+)
+def test_files_from_a_config_map_are_read(command, mount, expected):
+    workload = deployment(engine(*command.split(), volumeMounts=[{"name": "files", **mount}]))
+    workload["spec"]["template"]["spec"]["volumes"] = [{"name": "files", "configMap": {"name": "engine"}}]
+    result, _ = injected(dump(workload, {"kind": "ConfigMap", "metadata": {"name": "engine"}, "data": FILES}))
+    assert settings_of(result["spec"]["template"]["spec"]) == expected
 
 
 def test_two_engines_share_a_sidecar_and_only_the_settings_that_they_agree_on():
@@ -190,5 +240,5 @@ def test_two_engines_share_a_sidecar_and_only_the_settings_that_they_agree_on():
 def test_words_are_split_as_bash_splits_them(text):
     variables, words = {"A": "x y", "B": "2", "EMPTY": ""}, ["-c", text, "zero", "one two", "three"]
     real = [program("bash"), words[0], f'show() {{ printf "%s\\n" "$@"; }}; {text}', *words[2:]]
-    (command,) = Shell().commands(Command(["bash", *words], variables))
+    (command,) = Shell({}).commands(Command(["bash", *words], variables))
     assert command.words[1:] == subprocess.check_output(real, env=variables, text=True).splitlines()

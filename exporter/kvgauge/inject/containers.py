@@ -7,7 +7,8 @@ from typing import Any
 
 from kvgauge.engines import launch
 from kvgauge.engines.launch.command import UNKNOWN, Command, whole_number
-from kvgauge.engines.launch.launch import Launch
+from kvgauge.engines.launch.launch import Engine, Launch
+from kvgauge.inject.files import mounted_files, with_config_file
 from kvgauge.inject.manifests import Manifests
 from kvgauge.inject.pods import Pod
 from kvgauge.inject.shell import Shell, unknown
@@ -15,6 +16,7 @@ from kvgauge.inject.tree import at, maps_at, text_at, texts_at
 
 # Kubernetes' own $(NAME) and $$, and the Go templates that KServe fills in.
 _REFERENCE = re.compile(r"\$\$|\$\(([A-Za-z_][\w.-]*)\)|\{\{[^{}]*\}\}")
+_PROBES = ("readinessProbe", "startupProbe", "livenessProbe")
 
 
 @dataclass
@@ -26,21 +28,41 @@ class Server:
 
 def servers(pod: Pod, manifests: Manifests) -> Iterator[Server]:
     for container in pod.containers:
-        environment = _Environment(Shell(), dict(pod.variables))
+        files = mounted_files(container, pod, manifests)
+        environment = _Environment(Shell(files), dict(pod.variables))
         environment.read(container, pod, manifests)
-        words = [environment.expand(word) for key in ("command", "args") for word in texts_at(container, key)]
-        whole = Command(words, environment.values)
-        commands = environment.shell.commands(whole)
-        found = [(engine, engine.read(each)) for each in commands if (engine := launch.started_by(each))]
-        if not found and not texts_at(container, "command"):
-            engine = launch.entry_point_of(text_at(container, "image"))
-            found = [(engine, engine.read(whole))] if engine else []
+        found = [
+            (engine, _read(engine, with_config_file(command, files), container))
+            for engine, command in _engine_commands(container, environment)
+        ]
+        ports = {started.port for _, started in found if not started.no_metrics}
+        if len(ports) > 1 and not environment.shell.runs_in_background:  # branches of a script, of which one runs
+            probed = _probed_port(container)
+            found = [each for each in found if each[1].port == probed] or [(found[0][0], Launch(port=None))]
         for engine, started in found:
-            if started.port is None:
-                started.port = _probed_port(container)
-            started.tls |= text_at(container, "readinessProbe", "httpGet", "scheme") == "HTTPS"
-            started.tls |= text_at(container, "livenessProbe", "httpGet", "scheme") == "HTTPS"
             yield Server(engine.name, started, environment.secret(started.api_key or ""))
+
+
+def _engine_commands(container: Any, environment: "_Environment") -> list[tuple[Engine, Command]]:
+    words = [environment.expand(word) for key in ("command", "args") for word in texts_at(container, key)]
+    whole = Command(words, environment.values)
+    found = [(engine, each) for each in environment.shell.commands(whole) if (engine := launch.started_by(each))]
+    if found or texts_at(container, "command"):
+        return found
+    engine = launch.entry_point_of(text_at(container, "image"), whole)
+    return [(engine, whole)] if engine else []
+
+
+def _read(engine: Engine, command: Command, container: Any) -> Launch:
+    """What the command leaves open is taken from the container's probes."""
+    started = engine.read(command)
+    # A word such as $EXTRA_ARGS, whose value is not in the manifests, may hold the port.
+    may_hide_port = not command.has("--port") and any(word.startswith(UNKNOWN) for word in command.words)
+    if started.port is None or (may_hide_port and started.port == engine.read(Command([], {})).port):
+        started.port = _probed_port(container) or started.port
+    schemes = [text_at(container, probe, "httpGet", "scheme") for probe in _PROBES]
+    started.tls |= "HTTPS" in schemes
+    return started
 
 
 @dataclass
@@ -51,13 +73,10 @@ class _Environment:
     whole_secrets: list[Any] = field(default_factory=list)  # entries of envFrom
 
     def read(self, container: Any, pod: Pod, manifests: Manifests) -> None:
-        def config_map(name: str) -> Any:
-            return at(manifests.find("ConfigMap", name, beside=pod.owner), "data")
-
         for source in maps_at(container, "envFrom"):
             if "secretRef" in source:
                 self.whole_secrets.append(source)
-            elif isinstance(data := config_map(text_at(source, "configMapRef", "name")), dict):
+            elif data := manifests.config_map(text_at(source, "configMapRef", "name"), beside=pod.owner):
                 self.values |= {text_at(source, "prefix") + key: text_at(data, key) for key in data}
             else:
                 self.values[UNKNOWN] = ""  # any variable may be set, so `${PORT:-8000}` need not be 8000
@@ -67,8 +86,8 @@ class _Environment:
             if secret := at(source, "secretKeyRef"):
                 self.secrets[unknown(name)] = {key: text_at(secret, key) for key in ("name", "key")}
             elif reference := at(source, "configMapKeyRef"):
-                value = text_at(config_map(text_at(reference, "name")), text_at(reference, "key"))
-                self.values[name] = value or unknown(name)
+                data = manifests.config_map(text_at(reference, "name"), beside=pod.owner)
+                self.values[name] = text_at(data, text_at(reference, "key")) or unknown(name)
 
     def expand(self, text: str) -> str:
         def value(match: re.Match[str]) -> str:
@@ -90,7 +109,7 @@ class _Environment:
 def _probed_port(container: Any) -> int | None:
     """The port of the container's health check, or else its only port."""
     ports = {text_at(port, "name"): text_at(port, "containerPort") for port in maps_at(container, "ports")}
-    for probe in ("readinessProbe", "startupProbe", "livenessProbe"):
+    for probe in _PROBES:
         if port := text_at(container, probe, "httpGet", "port") or text_at(container, probe, "tcpSocket", "port"):
             return whole_number(ports.get(port, port))
     return whole_number(*ports.values()) if len(maps_at(container, "ports")) == 1 else None

@@ -128,6 +128,8 @@ def _notes(outcome: Outcome, serving: list[Server]) -> Iterator[str]:
             yield "its API key was not copied, because it does not come from one Secret; set KVGAUGE_TOKEN if needed"
         if server.launch.tls and not pod.certificate:
             yield "it serves HTTPS: mount the certificate's authority in the sidecar, and name it in KVGAUGE_CA_FILE"
+    if len({server.launch.slots for server in serving}) > 1:
+        yield "its engines have different slot limits, so kvgauge has to learn each"
     if text_at(pod.parent, pod.key, "hostNetwork") == "true":
         yield f"it uses the node's network, so port {sidecar.PORT} is open on the node, and fits one such pod"
     if pod.leaderless_group:

@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from kvgauge.inject.tree import Document, List, Map, Text, maps_at, parse, text_at
+from kvgauge.inject.tree import Document, List, Map, Text, at, maps_at, parse, text_at
 
 
 class Manifests:
@@ -23,6 +23,10 @@ class Manifests:
         """The object that `beside` refers to, if it is among these manifests."""
         namespace = text_at(beside, "metadata", "namespace")
         return self._by_name.get((kind, namespace, name)) or self._by_name.get((kind, "", name))
+
+    def config_map(self, name: str, *, beside: Map) -> Map | None:
+        data = at(self.find("ConfigMap", name, beside=beside), "data")
+        return data if isinstance(data, Map) else None
 
     @property
     def text(self) -> str:

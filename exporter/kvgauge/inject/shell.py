@@ -23,6 +23,8 @@ _TOKEN = re.compile(
     r"(?s)\\\n|#[^\n]*|(?P<here><<-? *(?P<quote>['\"]?)(?P<mark>\w+)(?P=quote).*?(?:\n[ \t]*(?P=mark)(?=\n)|\Z))"
     rf"|(?P<end>&&|\|\||[;&|()\n])|(?P<word>\w++\+?=\((?:[^()]|{_SUBSTITUTION})*+\)|(?:{_PART.pattern[4:]})++)"
 )
+_BACKGROUND = re.compile(r"(?<![&>|])&(?![&>])")
+_SHELLS = ("sh", "bash", "dash", "ash", "zsh")
 _ASSIGNMENT = re.compile(r"(?s)([A-Za-z_]\w*)(\+?)=(.*)")
 _BLOCKS = {"if": 1, "case": 1, "for": 1, "while": 1, "until": 1, "fi": -1, "esac": -1, "done": -1}
 _KEYWORDS = {*_BLOCKS, "then", "else", "elif", "do", "{", "export", "readonly", "local", "declare"}
@@ -38,8 +40,10 @@ def unknown(name: str) -> str:
 class Shell:
     """Reads one container's command, and refuses one that expands without bounds."""
 
-    def __init__(self) -> None:
+    def __init__(self, files: Mapping[str, str]) -> None:
+        self._files = files
         self._characters = 0
+        self.runs_in_background = False  # only then can a script run two engines at once
 
     def counted(self, text: str) -> str:
         self._characters += len(text)
@@ -51,22 +55,37 @@ class Shell:
         """The command itself or, if it hands a script to a shell, the commands in that script."""
         words = command.words
         programs = [word.rpartition("/")[2] for word in words]
-        shell = next((index for index, name in enumerate(programs) if name in ("sh", "bash", "dash", "ash")), None)
-        options = range(shell + 1, len(words) - 1) if shell is not None else ()
-        script = next((index + 1 for index in options if re.fullmatch("-[a-z]*c[a-z]*", words[index])), None)
-        if nesting and script is not None:
-            script += words[script] == "--" and script + 1 < len(words)
-            yield from self._script(words[script], command.variables, words[script + 1 :], nesting - 1)
+        if nesting and (script := self._script_in(words, programs)):
+            text, arguments = script
+            yield from self._script(text, command.variables, arguments, nesting - 1)
         elif nesting and programs[:1] == ["eval"]:
             yield from self._script(" ".join(words[1:]), command.variables, (), nesting - 1)
         elif programs and programs[0] not in _BYSTANDERS:
             yield command
+
+    def _script_in(self, words: Sequence[str], programs: Sequence[str]) -> tuple[str, Sequence[str]] | None:
+        """The text of the script that a command runs, and its arguments from $0 on."""
+        first = int(programs[:1] == ["exec"])
+        if first < len(words) and re.match(r"#!.*sh\b", self._files.get(words[first], "")):
+            return self._files[words[first]], words[first:]
+        shell = next((index for index, name in enumerate(programs) if name in _SHELLS), len(words))
+        inline = False
+        for index in range(shell + 1, len(words)):
+            if re.fullmatch(r"[-+][a-z]*|--[a-z]*", words[index]):
+                inline |= "c" in words[index] and not words[index].startswith("--")
+            elif not re.fullmatch(r"[-+][a-z]*o", words[index - 1]):  # as in `-o pipefail`
+                return (words[index], words[index + 1 :]) if inline else self._file(words[index:])
+        return None
+
+    def _file(self, words: Sequence[str]) -> tuple[str, Sequence[str]] | None:
+        return (self._files[words[0]], words) if words[0] in self._files else None
 
     def _script(
         self, script: str, inherited: Mapping[str, str], arguments: Sequence[str], nesting: int
     ) -> Iterator[Command]:
         self.counted(" " * len(inherited))  # each script has its own copy of the variables
         variables = {**inherited, **{str(index): argument for index, argument in enumerate(arguments[:10])}}
+        self.runs_in_background |= bool(_BACKGROUND.search(script))
         depth = 0
         for raw, conditional in _statements(self.counted(script)):
             while raw and raw[0] in _KEYWORDS:

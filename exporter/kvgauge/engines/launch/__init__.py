@@ -17,6 +17,8 @@ ENGINES = (
     others.TRTLLM_SERVE,
     others.NIM,
 )
+# Some engines' images have no entry point, or one that runs its arguments.
+_OTHER_PROGRAM = re.compile(r"(.*/bin/)?(python[\d.]*|(ba)?sh|sleep|tail|ray|vllm|lmcache_\w+)")
 
 
 def started_by(command: Command) -> Engine | None:
@@ -25,5 +27,9 @@ def started_by(command: Command) -> Engine | None:
     return next((each for each in ENGINES if each.program and re.search(f"(^| )({each.program})( |$)", line)), None)
 
 
-def entry_point_of(image: str) -> Engine | None:
-    return next((each for each in ENGINES if each.image and re.search(f"(^|/)({each.image})([:@]|$)", image)), None)
+def entry_point_of(image: str, arguments: Command) -> Engine | None:
+    """The engine that an image starts by itself. One of a private name is known by flags that only it takes."""
+    if arguments.words and _OTHER_PROGRAM.fullmatch(arguments.words[0]):
+        return None
+    named = (each for each in ENGINES if each.image and re.search(f"(^|/)({each.image})([:@]|$)", image))
+    return next(named, None) or next((each for each in ENGINES if arguments.has(*each.own_flags)), None)

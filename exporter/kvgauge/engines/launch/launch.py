@@ -48,3 +48,4 @@ class Engine:
     read: Callable[[Command], Launch]
     program: str  # matches the words that start the server, with a space between them and no directories
     image: str  # matches the images whose entry point is the server
+    own_flags: tuple[str, ...] = ()  # no router and no other engine takes these

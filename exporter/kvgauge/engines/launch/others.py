@@ -29,6 +29,8 @@ def _lmdeploy(command: Command) -> Launch:
         api_key=command.value("--api-keys"),
     )
     launch.read_slots(command, "--max-batch-size")
+    if command.has("--disable-metrics"):
+        launch.notes.append("remove --disable-metrics, or it has no metrics")
     return launch
 
 
@@ -43,10 +45,19 @@ def _tgi(command: Command) -> Launch:
 
 
 def _trtllm_serve(command: Command) -> Launch:
-    launch = Launch(port=command.number("--port", default=8000), host=command.value("--host"))
+    role = (command.value("--server-role") or "").lower()
+    launch = Launch(
+        port=command.number("--port", default=8000),
+        host=command.value("--host"),
+        role="prefill" if role == "context" else "decode" if role == "generation" else None,
+    )
     launch.read_slots(command, "--max-batch-size")
     if "disaggregated" in command.words:
         launch.no_metrics = "`trtllm-serve disaggregated` is a router"
+    elif command.has("--grpc"):
+        launch.no_metrics = "with --grpc it has no HTTP port"
+    if not command.has("--return-perf-metrics", "--config", "--extra-llm-api-options", "--set"):
+        launch.notes.append("set return_perf_metrics and enable_iter_perf_stats in its --config, or it has no metrics")
     return launch
 
 

@@ -30,4 +30,10 @@ def _read(command: Command) -> Launch:
     return launch
 
 
-SGLANG = Engine("SGLang", _read, program=r"sglang\.launch_server|sglang serve", image="")
+SGLANG = Engine(
+    "SGLang",
+    _read,
+    program=r"sglang\.launch_server|sglang serve",
+    image="",
+    own_flags=("--max-running-requests", "--mem-fraction-static"),
+)

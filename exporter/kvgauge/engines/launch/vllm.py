@@ -59,6 +59,10 @@ def _read_kserve(command: Command) -> Launch:
 def _read_dynamo(command: Command) -> Launch:
     launch = _read(command)
     launch.port = command.number(variable="DYN_SYSTEM_PORT")
+    mode = command.value("--disaggregation-mode")  # it replaced the --is-... flags
+    for role in _ROLES.values():
+        if mode == role or command.has(f"--is-{role}-worker"):
+            launch.role = role
     if "DYN_SYSTEM_PORT" not in command.variables:
         launch.no_metrics = "a Dynamo worker has no metrics until DYN_SYSTEM_PORT is set"
     return launch
@@ -70,6 +74,7 @@ VLLM = Engine(
     program=r"vllm serve|vllm\.entrypoints\.openai\.api_server|vllm\.entrypoints\.cli\.main serve|llm-d-inference-sim",
     image=r"vllm(-(openai|cpu|cuda|rocm|gaudi|rbln|tpu|xpu|neuron)[\w-]*)?"
     "|llm-d(-cuda|-cpu|-xpu|-hpu|-rocm|-aws|-inference-sim)?(-dev)?",
+    own_flags=("--max-num-seqs", "--gpu-memory-utilization"),
 )
 KSERVE = Engine("vLLM", _read_kserve, program="-m huggingfaceserver", image=r"huggingfaceserver[\w-]*")
 DYNAMO = Engine("vLLM", _read_dynamo, program=r"-m dynamo\.vllm", image="")
