@@ -3,6 +3,7 @@
 import gzip
 import json
 import uuid
+from datetime import datetime, timedelta
 from random import Random
 
 import pytest
@@ -58,6 +59,10 @@ def as_parts(body):
 
 
 SHAPES = {
+    "beside token counts": lambda body: {"input": 812, "messages": 2, "request": body},
+    "beside a template's name": lambda body: {"prompt": "support-v3", "request": {"body": json.dumps(body)}},
+    "with null fields": lambda body: {"hash_ids": None, "prompt": None, **body},
+    "with messages as a string": lambda body: {"messages": json.dumps(body["messages"])},
     "batch file": lambda body: {"custom_id": "1", "method": "POST", "url": "/v1/chat/completions", "body": body},
     "gateway": lambda body: {"time": 1, "headers": {"host": "x"}, "request": {"body": body}},
     "body as a string": lambda body: {"status": 200, "request_body": json.dumps(body)},
@@ -161,6 +166,26 @@ def test_it_finds_what_breaks_sharing(reuse, kind):
     assert (breaker["kind"], breaker["share_of_requests"]) == (kind, 0.9)
     assert breaker["characters_before"] == approx(before, abs=10)
     assert report["ceiling"] < 0.15 and report["ceiling_without_breakers"] == approx(0.85, abs=0.03)
+
+
+@pytest.mark.parametrize(
+    "form", ["%A, %B %d, %Y at %I:%M:%S %p", "%c", "%a, %d %b %Y %T GMT", "%F (%A) %T", "%Y年%m月%d日 %H时%M分%S秒"]
+)
+def test_a_timestamp_is_one_breaker_with_its_weekday(reuse, form):
+    times = (datetime(2026, 3, 1) + timedelta(seconds=36_571 * number) for number in range(60))
+    report = reuse([chat(number, f"It is {time:{form}}.") for number, time in enumerate(times)])
+    assert [(one["kind"], one["share_of_requests"]) for one in report["breakers"]] == [("a timestamp", 1)]
+    assert report["ceiling_without_breakers"] > 0.8
+
+
+def test_a_gateways_embedding_requests_are_left_out(reuse):
+    embedding = {"path": "/v1/embeddings?x=1", "body": {"input": prose(0, 900)}}
+    assert reuse([*CHATS, embedding])["requests"] == len(CHATS)
+
+
+def test_sglangs_own_body_is_a_completion(reuse):
+    texts = [prose(0, 100) + prose(number, 20) for number in range(5)]
+    assert reuse({"text": text, "sampling_params": {}} for text in texts) == reuse({"prompt": text} for text in texts)
 
 
 def test_one_breaker_does_not_hide_the_next(reuse):

@@ -14,6 +14,7 @@ from kvgauge.reuse.prompts import Chat, Hashes, Message, Request, Text
 _TOKEN_KEYS = ("prompt_token_ids", "input_ids")
 _PROMPT_KEYS = frozenset(("hash_ids", "messages", "prompt", "input", *_TOKEN_KEYS))
 _ANSWER_KEYS = ("response", "response_body", "completion", "output")
+_ROUTE_KEYS = ("url", "path", "endpoint", "route", "call_type")
 _DEEPEST_BODY = 3
 _Count = Annotated[int, msgspec.Meta(ge=0, le=2**24)]
 _EXPECTED = {
@@ -38,12 +39,12 @@ def requests_in(record: Any, body_key: str | None = None) -> list[Request]:
     body = record = _object(record)
     for key in body_key.split(".") if body_key else ():
         body = _object(body.get(key))
-    body = next(_bodies(body, _DEEPEST_BODY), {})
+    body = max(_bodies(body, _DEEPEST_BODY), key=_likeness, default={})
     if not body:
         raise NotARequestError("it has no messages, prompt, input, input_ids or hash_ids")
-    if str(record.get("url")).endswith("/embeddings"):
+    if any("embedding" in str(record.get(key, "")) for key in _ROUTE_KEYS):
         raise NotARequestError("it asks for embeddings")
-    kind = "hash_ids" if "hash_ids" in body else "messages" if body.get("messages") else "prompt"
+    kind = "hash_ids" if body.get("hash_ids") is not None else "messages" if body.get("messages") else "prompt"
     try:
         if kind == "hash_ids":
             trace = msgspec.convert(body, _Traced, strict=False)
@@ -59,9 +60,18 @@ def _bodies(record: dict[str, Any], depth: int) -> Iterator[dict[str, Any]]:
     """A batch file has the body under `body`, and each gateway under a key of its own, often as a string of JSON."""
     if any(record[key] is not None for key in _PROMPT_KEYS.intersection(record) if not isinstance(record[key], dict)):
         yield record
+    elif "text" in record and "sampling_params" in record:  # SGLang's own /generate
+        yield record | {"prompt": record["text"]}
     for key, value in record.items() if depth else ():
         if key not in _ANSWER_KEYS:
             yield from _bodies(_object(value), depth - 1)
+
+
+def _likeness(body: dict[str, Any]) -> tuple[bool, bool, bool]:
+    """A gateway's own fields can have the same names: `input` may count tokens, and `prompt` name a template."""
+    values = [body.get(key) for key in _PROMPT_KEYS]
+    has_list = any(isinstance(value, list) and value for value in values)
+    return has_list, any(isinstance(value, str) for value in values), "model" in body
 
 
 def _object(value: Any) -> dict[str, Any]:
@@ -85,7 +95,9 @@ def _token_ids(value: Any) -> "array[int]":
 
 def _chat(body: dict[str, Any]) -> Chat:
     """Also of the Responses API (`input`, `instructions`) and of Anthropic's (`system`)."""
-    turns = body.get("messages") or body.get("input")
+    turns: Any = body.get("messages") or body.get("input")
+    if body.get("messages") and isinstance(turns, str) and turns.startswith("[{"):
+        turns = json.loads(turns)  # as a database's export has them
     turns = [{"role": "user", "content": turns}] if isinstance(turns, str) else turns
     messages = [_message(turn) for turn in msgspec.convert(turns, list[dict[str, Any]])]
     if system := body.get("system") or body.get("instructions"):

@@ -10,8 +10,13 @@ from typing import NamedTuple
 from kvgauge.reuse.prompts import Blocker, Request, Text, Tokenizer
 
 _MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}\.?"
-_DATE = rf"(?:\d{{4}}-\d\d-\d\d|\d{{1,4}}[/.]\d\d?[/.]\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}}|\d\d? {_MONTH} \d{{4}})"
-_TIME = r"\d\d?:\d\d(?::\d\d(?:[.,]\d{1,9})?)?(?: ?[AP]M)?(?:Z|[+-]\d\d:?\d\d)?"
+_WEEKDAY = r"(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]{0,6}"
+_DAY = r"\d\d?(?:st|nd|rd|th)?"
+_DATE = (
+    rf"(?:{_WEEKDAY},? )?(?:\d{{4}}-\d\d-\d\d|\d{{1,4}}[/.]\d\d?[/.]\d{{2,4}}|\d{{4}}年\d\d?月\d\d?日"
+    rf"|{_MONTH}  ?{_DAY}(?:,? \d{{4}})?|{_DAY} {_MONTH},? \d{{4}})(?:,? \(?{_WEEKDAY}\)?)?"
+)
+_TIME = r"\d\d?[:时]\d\d(?:[:分]\d\d(?:[.,]\d{1,9})?)?(?: ?[APap][Mm])?(?:Z|[+-]\d\d:?\d\d)?"
 _OTHER = "a few words"
 # The first that fits is taken.
 _FIELDS = {
