@@ -23,7 +23,7 @@ import zmq
 
 POOL, TOKENS_PER_SECOND, STEPS_PER_SECOND = 1_000_000, 50_000, 50
 FORMS = {"vllm": 16, "sglang": 1, "sglang-0.5": 1}  # and their block sizes
-WARM_UP_SPEEDS = {"vllm": 5, "sglang": 3, "sglang-0.5": 0.3}  # slow enough not to be dropped as a flood
+WARM_UP_SPEEDS = {"vllm": 5, "sglang": 3, "sglang-0.5": 2}  # slow enough not to be dropped as a flood
 
 
 class Engine:

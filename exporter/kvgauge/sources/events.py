@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 _QUEUED_MESSAGES = 8  # times the limit on a message, this bounds the memory that a publisher can take
 # A publisher that costs more CPU than this is dropped for the rest of the period. Reading it slowly instead would
 # leave the backlog in the engine's memory.
-_CPU_SECONDS, _PERIOD_SECONDS = 0.5, 5.0
+_CPU_SECONDS, _PERIOD_SECONDS = 1.0, 5.0
 _RECONNECT_SECONDS = 1.0
 _SILENT_SECONDS = 30.0  # before a warning that the address may be wrong
 _READ_EVERY_SECONDS = 0.2  # waking for each message would cost more CPU than reading it
