@@ -137,6 +137,7 @@ STARTS = {
     "shell options after -c": (engine("zsh", "-c", "-o", "pipefail", "-x", "--", "vllm serve --port 81"), at(81)),
     "unknown flags, with a probe": (script("vllm serve m $FLAGS", env={"FLAGS": SECRET}, **PROBED), at(81)),
     "unknown flags, with no probe": (script("vllm serve m $FLAGS", env={"FLAGS": SECRET}), at(8000)),
+    "an unknown model": (script("vllm serve $M", env={"M": SECRET}, ports=[{"containerPort": 5557}]), at(8000)),
     "one of two branches": (script("if a; then vllm serve; else vllm serve --port 81 2>&1; fi", **PROBED), at(81)),
     "two at once": (
         script("vllm serve --max-num-seqs 4 & vllm serve --port 81"),

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 from kvgauge.engines import launch
@@ -56,13 +57,18 @@ def _engine_commands(container: Any, environment: "_Environment") -> list[tuple[
 def _read(engine: Engine, command: Command, container: Any) -> Launch:
     """What the command leaves open is taken from the container's probes."""
     started = engine.read(command)
-    # A word such as $EXTRA_ARGS, whose value is not in the manifests, may hold the port.
-    may_hide_port = not command.has("--port") and any(word.startswith(UNKNOWN) for word in command.words)
-    if started.port is None or (may_hide_port and started.port == engine.read(Command([], {})).port):
+    default = engine.read(Command([], {})).port
+    if started.port is None or (started.port == default and _may_hide_the_port(command)):
         started.port = _probed_port(container) or started.port
     schemes = [text_at(container, probe, "httpGet", "scheme") for probe in _PROBES]
     started.tls |= "HTTPS" in schemes
     return started
+
+
+def _may_hide_the_port(command: Command) -> bool:
+    """By an unknown word such as $EXTRA_ARGS, that is neither the model's name nor a flag's value."""
+    before_unknown = [before for before, word in pairwise(command.words) if word.startswith(UNKNOWN)]
+    return not command.has("--port") and any(not re.fullmatch("serve|-[^=]+", word) for word in before_unknown)
 
 
 @dataclass
