@@ -188,6 +188,13 @@ def test_sglangs_own_body_is_a_completion(reuse):
     assert reuse({"text": text, "sampling_params": {}} for text in texts) == reuse({"prompt": text} for text in texts)
 
 
+def test_tools_in_another_order_are_counted(reuse):
+    first, second, third = ({"type": "function", "function": {"name": name}} for name in "abc")
+    log = [CHATS[0] | {"tools": tools} for tools in ([first, second], [first, third], [first, second], [second, first])]
+    assert "another order" not in reuse(log[:3], table=True)
+    assert "the same tools in another order: 1." in reuse(log, table=True)
+
+
 def test_one_breaker_does_not_hide_the_next(reuse):
     log = [chat(number, f"{FIELDS['a timestamp'](number)} {FIELDS['a UUID'](number)}") for number in range(40)]
     assert [one["kind"] for one in reuse(log)["breakers"]] == ["a timestamp", "a UUID"]

@@ -82,6 +82,8 @@ def _notes(study: Study, log: RequestLog, tokenizer: Tokenizer, model: str | Non
         yield _left_out(log)
     if log.cut_short:
         yield "The file was cut short; its whole lines were read."
+    if reordered := study.tool_orders.reordered:
+        yield f"Requests that list the same tools in another order: {reordered:,}. Sort the tools, so that they match."
     if study.estimated:
         cure = "the model has no tokenizer.json" if model else "give --model to use the model's tokenizer"
         yield f"Token counts are an estimate, at four bytes of text for a token; {cure}."

@@ -7,7 +7,7 @@ from itertools import pairwise
 from os.path import commonprefix
 from typing import NamedTuple
 
-from kvgauge.reuse.prompts import Blocker, Request, Text, Tokenizer
+from kvgauge.reuse.prompts import Blocker, Chat, Request, Text, Tokenizer
 
 _MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}\.?"
 _WEEKDAY = r"(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]{0,6}"
@@ -31,6 +31,7 @@ _FIELD_CHARACTERS = 64
 _LEAD_CHARACTERS = 24  # enough of the text before a field to find it again in other prompts
 _TRIED = 4  # of the places at which prompts most often part
 _MOST_BREAKERS = 3
+_MOST_TOOL_SETS = 100_000
 _WORTH_TELLING = 0.05  # of prompt tokens
 
 
@@ -45,6 +46,21 @@ class Breaker(NamedTuple):
     def removed_from(self, text: str) -> str:
         field = self.find(text)
         return text[: field.start()] + text[field.end() :] if field else text
+
+
+class ToolOrders:
+    """Counts the chats that list the same tools as an earlier one in another order, as a set or a map does."""
+
+    def __init__(self) -> None:
+        self.reordered = 0
+        self._first: dict[int, int] = {}  # by the hash of a set of tools, that of its first order
+
+    def add(self, chat: Chat) -> None:
+        tools = tuple(map(str, chat.tools or ()))
+        members, order = hash(frozenset(tools)), hash(tools)
+        if len(self._first) < _MOST_TOOL_SETS:
+            self._first.setdefault(members, order)
+        self.reordered += self._first.get(members, order) != order
 
 
 def find_breakers(texts: Sequence[str], block_size: int) -> list[Breaker]:

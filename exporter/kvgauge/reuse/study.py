@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 
 from kvgauge.errors import UserError
-from kvgauge.reuse.breakers import Breaker, find_breakers
+from kvgauge.reuse.breakers import Breaker, ToolOrders, find_breakers
 from kvgauge.reuse.curve import Curve, Lru
 from kvgauge.reuse.prompts import Blocker, Chat, Hashes, Request, Text, Tokenizer
 from kvgauge.reuse.routing import PrefixAware, RoundRobin
@@ -41,7 +41,8 @@ class Study:
         seek_breakers: bool = True,
     ) -> None:
         """The first `warm_up` requests fill the caches and are not counted."""
-        rest = (_rendered(request, tokenizer) for request in requests)
+        self.tool_orders = ToolOrders()
+        rest = (self._rendered(request, tokenizer) for request in requests)
         sample = list(_start_of(rest))
         self.block_size = size = _block_size(sample, block_size)
         self.replicas = replicas
@@ -95,11 +96,11 @@ class Study:
             text = sighting.breaker.removed_from(text)
         return request._replace(prompt=request.prompt._replace(text=text))
 
-
-def _rendered(request: Request, tokenizer: Tokenizer) -> Request:
-    if isinstance(request.prompt, Chat):
+    def _rendered(self, request: Request, tokenizer: Tokenizer) -> Request:
+        if not isinstance(request.prompt, Chat):
+            return request
+        self.tool_orders.add(request.prompt)
         return request._replace(prompt=Text(tokenizer.render(request.prompt), templated=True))
-    return request
 
 
 def _start_of(requests: Iterator[Request]) -> Iterator[Request]:
