@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import subprocess
 
 import httpx
@@ -16,12 +15,20 @@ BASE = ROOT / ".tools" / "base-image.tar"
 
 
 @pytest.fixture(scope="module")
-def buildah(tmp_path_factory):
-    """The start of a buildah command line, for a private store that holds the container "kvgauge"."""
-    store = tmp_path_factory.mktemp("buildah")
-    command = [program("buildah"), f"--root={store}/root", f"--runroot={store}/run", "--storage-driver=vfs"]
+def store(tmp_path_factory):
+    """A folder in memory. On a busy disk, writing and deleting the layers' thousands of files takes minutes."""
     if os.geteuid() != 0 or not BASE.exists():
         pytest.skip("needs root, and the base image of .ci/tools/buildah.sh")
+    folder = tmp_path_factory.mktemp("buildah")
+    subprocess.run(["mount", "--types=tmpfs", "tmpfs", folder], check=True)
+    yield folder
+    subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+@pytest.fixture(scope="module")
+def buildah(store):
+    """The start of a buildah command line, for a private store that holds the container "kvgauge"."""
+    command = [program("buildah"), f"--root={store}/root", f"--runroot={store}/run", "--storage-driver=vfs"]
     for step in (
         ["from", "--name=base", "scratch"],
         ["add", "base", BASE, "/"],
@@ -29,9 +36,8 @@ def buildah(tmp_path_factory):
         ["build", "--isolation=chroot", "--pull-never", "--build-arg=BASE_IMAGE=localhost/base", "--tag=kvgauge", ROOT],
         ["from", "--name=kvgauge", "--pull-never", "localhost/kvgauge"],
     ):
-        subprocess.run([*command, *step], check=True)
-    yield command
-    shutil.rmtree(store)
+        subprocess.run([*command, *step], env=os.environ | {"TMPDIR": str(store)}, check=True)
+    return command
 
 
 @pytest.fixture(scope="module")
