@@ -13,7 +13,7 @@ def rank(load, cause=None, workload=(), **reading):
         workload=Workload(
             **{"arrivals_per_second": arrivals, "capacity_per_second": 10, "limit": "kv", **dict(workload)}
         ),
-        saturation=Saturation(ratio=load, cause=cause),
+        saturation=Saturation(ratio=load, saturated=cause is not None, cause=cause),
     )
 
 

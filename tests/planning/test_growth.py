@@ -64,8 +64,8 @@ def test_ranks_are_averaged_and_roles_kept_apart():
     assert by_role["unified"].observed.capacity_per_second == 20
 
 
-def test_the_limit_is_the_cause_of_the_whole_overload_and_of_no_other():
-    overload = [[rank(3, "prefill")]] * 31 + [[rank(1, "slots")]] * 60
+def test_the_limit_is_the_cause_of_the_heaviest_overload_and_of_no_other():
+    overload = [[rank(3, "prefill")]] * 10 + [[rank(3, "slots")]] * 30
     (growth,) = growths(engine(*overload, *[[rank(0.1)]] * 40, *[[rank(1, "kv")]] * 200))
     assert (growth.observed.load, growth.observed.limit) == (3, "slots")
 
@@ -116,7 +116,8 @@ def test_a_forecast_far_beyond_the_batches_seen_is_a_range(report):
     (growth,) = growths(modelled(replace(MODEL, seen_batch=8)), traffic=1, changes=Changes(slots=40, pool=4))
     row = growth.what_if.table[-1]
     low, likely, high = (1000 * gap for gap in sorted((*row.token_gap_range, row.token_gap_seconds)))
-    assert low < 1000 * row.token_gap_seconds < high
+    assert low < high
+    assert likely == pytest.approx(1000 * row.token_gap_seconds)
     assert f"{likely:.0f} ms ({low:.0f} ms to {high:.0f} ms)" in report(growth)
 
 
@@ -191,7 +192,7 @@ def test_a_model_is_sized_for_the_measured_requests(answer):
 def test_an_estimate_is_called_one(plan):
     _, output, _ = plan("--from", recording("vllm-0.36.0-healthy-unique"), "--traffic", 3)
     assert output.startswith("At 3x the traffic, run 2 replicas")
-    assert "estimated from timings" in output
+    assert "Capacity is an estimate" in output
 
 
 @pytest.fixture

@@ -11,9 +11,9 @@ from kvgauge.diagnosis.findings import Finding
 from kvgauge.diagnosis.names import RankKey, rank_key, server_name, subject
 from kvgauge.diagnosis.trouble import INCIDENT_KINDS, Kind, Moment, Trouble, troubles
 from kvgauge.diagnosis.waits import Waits
+from kvgauge.diagnosis.worst import SAME_INCIDENT
 
 MOST_INCIDENTS = 200
-_SAME_INCIDENT = 10.0  # trouble that returns within this many seconds never went away
 # Any burst brings these for a moment, so they are told only if they last.
 _PASSING, _LASTING_SECONDS = ("slow decode", "held by decode worker", "clients give up"), 20.0
 
@@ -68,7 +68,7 @@ class IncidentLog:
         for kind, trouble in list(self._open.items()):
             if kind not in present and trouble.end is None:
                 trouble.end = t
-            if trouble.end is not None and t - trouble.end > _SAME_INCIDENT:
+            if trouble.end is not None and t - trouble.end > SAME_INCIDENT:
                 self._close(kind)
         for kind, moment in present.items():
             if kind not in self._open:
@@ -155,6 +155,8 @@ class Chronicle:
         self._latest = assessment
         if self._began is None and assessment.time is not None:
             self._began = assessment.time - self._log.seconds
+        if assessment.outage == "balanced":  # the first pages were of several engines too
+            self._cache.clear()
         for rank, cached in ranks_with_caches(assessment):
             self._load_known |= rank.saturation.saturated is not None
             if rank.reading.raw_usage is not None:

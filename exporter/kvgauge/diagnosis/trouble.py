@@ -1,6 +1,5 @@
 """One kind of trouble on one server, followed from poll to poll: its cause, longest wait and worst moment."""
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
@@ -10,6 +9,7 @@ from kvgauge.diagnosis.cache import cache_finding
 from kvgauge.diagnosis.engine import beside_other_ranks, diagnose
 from kvgauge.diagnosis.findings import Finding
 from kvgauge.diagnosis.states import decode_is_slow, load_state, outage_state, warning_states
+from kvgauge.diagnosis.worst import Worst, overload_harm
 from kvgauge.rank import Rank
 
 Kind = Literal[
@@ -41,7 +41,6 @@ _KIND_OF_STATE: dict[str, Kind] = {
     "slo_out_of_reach": "SLO out of reach",
 }
 _UNCONFIRMED = 0.001  # any moment at which a stall was certain tells more than one at which it was not
-_SETTLING_SECONDS = 10.0
 
 
 class Moment(NamedTuple):
@@ -58,18 +57,11 @@ class Trouble:
     last: float
     end: float | None = None
     longest_wait: float | None = None
-    _recent_load: float = 1
     _usage_sum: float = 0
     _usage_count: int = 0
-    _polls_by_cause: Counter[str | None] = field(default_factory=Counter)
-    _worst_by_cause: dict[str | None, Moment] = field(default_factory=dict)
+    _worst: Worst[Moment] = field(default_factory=Worst)
 
     def see(self, t: float, moment: Moment, wait: float | None) -> None:
-        if moment.rank and self.kind == "saturated":
-            # Load overshoots when clients first connect, and the advice should fit the load that lasted.
-            load = moment.rank.saturation.ratio or 1
-            self._recent_load += (load - self._recent_load) * min((t - self.last) / _SETTLING_SECONDS, 1)
-            moment = moment._replace(harm=moment.harm * min(load, self._recent_load))
         self.last, self.end = t, None
         if wait and self.kind in INCIDENT_KINDS:
             self.longest_wait = max(self.longest_wait or 0, wait)
@@ -77,10 +69,10 @@ class Trouble:
         if rank and rank.reading.raw_usage is not None:
             self._usage_sum += rank.reading.raw_usage
             self._usage_count += 1
-        cause = rank.saturation.cause if rank and self.kind == "saturated" else None
-        self._polls_by_cause[cause] += 1
-        if cause not in self._worst_by_cause or moment.harm > self._worst_by_cause[cause].harm:
-            self._worst_by_cause[cause] = moment
+        if rank and self.kind == "saturated":
+            self._worst.see_overload(t, moment, moment.harm, rank.saturation.cause, rank.saturation.ratio or 1)
+        else:
+            self._worst.see(moment, moment.harm)
 
     @property
     def seconds(self) -> float:
@@ -89,7 +81,7 @@ class Trouble:
     @property
     def cause(self) -> str | None:
         """The one that held longest."""
-        return self._polls_by_cause.most_common(1)[0][0]
+        return self._worst.cause
 
     @property
     def mean_raw_usage(self) -> float | None:
@@ -97,7 +89,7 @@ class Trouble:
 
     @property
     def worst(self) -> Moment:
-        return self._worst_by_cause[self.cause]
+        return self._worst.moment
 
     def finding(self) -> Finding:
         """What `inspect` would have said at the worst moment."""
@@ -131,11 +123,10 @@ def _of_rank(rank: Rank) -> Iterator[tuple[Kind, float]]:
     if state == "stalled":
         yield "stalled", saturation.stalled_seconds * (_UNCONFIRMED if saturation.stall_kind == "unconfirmed" else 1)
     elif state in ("saturated", "draining"):
-        lost = rank.workload.refused_per_second + rank.workload.abandoned_per_second
-        yield "saturated", 1 + (rank.reading.waiting or 0) + lost if state == "saturated" else 0
+        yield "saturated", overload_harm(rank)
     elif state == "held":
         yield "held by decode worker", sum(rank.reading.blocked.values())
-    elif state in ("healthy", "near_limit") and decode_is_slow(rank):
+    elif state in ("healthy", "near_limit") and _warns_of_slow_decode(rank):
         yield "slow decode", rank.latency.slowdown or 0
     if rank.cache.storm:
         yield "eviction storm", 1 - (rank.cache.hit_ratio or 0)
@@ -146,3 +137,8 @@ def _of_rank(rank: Rank) -> Iterator[tuple[Kind, float]]:
             "blocks_leaked": rank.faults.leaked_share or 0,
         }
         yield _KIND_OF_STATE[warning], harms.get(warning, 0)
+
+
+def _warns_of_slow_decode(rank: Rank) -> bool:
+    """An ITL SLO says what is too slow, and rejected drafts have a warning of their own."""
+    return decode_is_slow(rank) and not rank.latency.objectives.itl and not rank.faults.drafts_collapsed

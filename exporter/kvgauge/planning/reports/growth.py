@@ -78,13 +78,14 @@ def _changed(changes: Changes) -> Iterator[str]:
 def _table(rows: list[Row], seen: Observed, replicas_now: int, replicas: int | None) -> Table:
     load = f"Load on {count(replicas or replicas_now, 'replica')}"
     result = parts.table("Traffic", "Requests/s", load, "TTFT p90", "ITL", "Replicas needed")
+    has_itl = seen.output_tokens is None or round(seen.output_tokens) > 1  # embeddings and prefill workers have none
     for row in rows:
         result.add_row(
             f"{row.traffic:g}x",
             number(seen.arrivals_per_second and seen.arrivals_per_second * replicas_now * row.traffic),
             _ranged(row.load, row.load_range, "{:,.2f}".format),
             _ranged(row.first_token_seconds, row.first_token_range, _seconds),
-            "no output" if seen.output_tokens == 0 else _ranged(row.token_gap_seconds, row.token_gap_range, _seconds),
+            _ranged(row.token_gap_seconds, row.token_gap_range, _seconds) if has_itl else "-",
             f"{row.replicas:,}",
         )
     return result
@@ -135,9 +136,11 @@ def _notes(growth: Growth) -> Iterator[str]:
     seen = growth.observed
     if not seen.capacity_learned:
         yield (
-            "No queue stood, so capacity and the first limit are estimated from timings. Before you buy, plan from "
-            "a recording of an overload or a load test."
+            "Capacity is an estimate: no queue stood for long enough to measure it. Before you buy, plan from a "
+            "recording of a longer overload or a load test."
         )
+    if seen.load == 1 and (seen.arrivals_per_second or 0) < (seen.capacity_per_second or 0):
+        yield "The engine was saturated, so its load counts as 1, although the arrivals were below the capacity."
     if seen.assumed_slots:
         yield "The engine does not report its limit on running requests. If you have set one, pass --max-concurrency."
     if seen.fixed_clients:

@@ -8,8 +8,8 @@ from kvgauge.model.changes import forecast
 from kvgauge.model.engine import EngineModel, Limit
 from kvgauge.model.replicas import TARGET_LOAD, replicas_needed
 from kvgauge.planning.traffic.observed import Observed, observed, typical_rank
+from kvgauge.planning.traffic.peak import Peak
 from kvgauge.planning.traffic.samples import Service
-from kvgauge.planning.traffic.survey import Peak
 
 _TRAFFIC = (0.25, 0.5, 1, 1.5, 2, 3)
 

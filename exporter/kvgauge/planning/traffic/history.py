@@ -50,12 +50,13 @@ def history(service: Service, survey: Survey) -> History:
         return sum(count(hour) / hour.samples * _share_seen(survey, at) for at, hour in survey.hours.items())
 
     peak = survey.peak and survey.peak.typical
+    hourly_peaks = (hour.most_needed for hour in survey.hours.values())
     return History(
         *service,
         start_time=survey.first_time,
         end_time=survey.last_time,
         target_load=survey.target_load,
-        peak_replicas=max(replicas_needed(peak.work if peak else 0, survey.target_load), 1),
+        peak_replicas=max(replicas_needed(peak.work if peak else 0, survey.target_load), 1, *hourly_peaks),
         peak_time=peak and peak.time,
         assumed_slots=peak and peak.assumed_slots,
         by_hour=_by_hour_of_day(survey.hours),

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from kvgauge.model.engine import Objective
-from kvgauge.planning.traffic.survey import Peak
+from kvgauge.planning.traffic.peak import Peak
 from kvgauge.rank import Cause, Rank, SlotsSource
 from kvgauge.signals.pod import mean
 
@@ -59,7 +59,7 @@ def observed(peak: Peak) -> Observed:
         arrivals_per_second=per_replica(lambda rank: rank.workload.arrivals_per_second),
         capacity_per_second=per_replica(lambda rank: rank.workload.capacity_per_second),
         capacity_learned=rank.workload.learned,
-        limit=peak.causes.most_common(1)[0][0] if peak.causes else rank.workload.limit,
+        limit=sample.cause or rank.workload.limit,
         prompt_tokens=mean(ranks, lambda rank: rank.workload.prompt_tokens),
         output_tokens=mean(ranks, lambda rank: rank.workload.output_tokens),
         hit_ratio=mean(ranks, lambda rank: rank.cache.hit_ratio),

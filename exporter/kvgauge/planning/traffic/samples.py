@@ -1,11 +1,12 @@
 """From the assessments of many servers to the load of each model, one round of scrapes at a time."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from statistics import mode
 from typing import NamedTuple
 
 from kvgauge.assessment import Assessment
 from kvgauge.errors import UserError
-from kvgauge.rank import Rank
+from kvgauge.rank import Cause, Rank
 from kvgauge.signals.pod import mean, scheduling_ranks
 
 _SETTLING_SECONDS = 20
@@ -28,6 +29,7 @@ class Sample(NamedTuple):
     # Each replica's load and ranks, without those that are stalled or are working off a stall's backlog.
     loads: Sequence[float]
     ranks: Sequence[Rank]
+    stalled_seconds: float = 0  # for which every replica has been stalled
 
     @property
     def work(self) -> float:
@@ -38,6 +40,11 @@ class Sample(NamedTuple):
     def arrivals(self) -> float:
         """Requests a second, over all replicas."""
         return sum(rank.workload.arrivals_per_second or 0 for rank in self.ranks) / len(self.loads) * self.replicas
+
+    @property
+    def cause(self) -> Cause | None:
+        """The commonest among the saturated ranks."""
+        return mode([rank.saturation.cause for rank in self.ranks if rank.saturation.cause] or [None])
 
     @property
     def is_settled(self) -> bool:
@@ -90,7 +97,8 @@ def _sample(servers: _Round) -> Sample:
             pods.setdefault(frozenset(assessment.labels.items()), []).extend(ranks)
     measured = [ranks for ranks in pods.values() if all(map(_shows_demand, ranks))]
     loads = [mean(ranks, lambda rank: rank.saturation.ratio) or 0 for ranks in measured]
-    return Sample(last.t, last.time, len(pods), loads, [rank for ranks in measured for rank in ranks])
+    stalled = min(max(rank.saturation.stalled_seconds for rank in ranks) for ranks in pods.values())
+    return Sample(last.t, last.time, len(pods), loads, [rank for ranks in measured for rank in ranks], stalled)
 
 
 def _shows_demand(rank: Rank) -> bool:

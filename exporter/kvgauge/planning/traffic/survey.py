@@ -1,25 +1,16 @@
 """One pass over the samples, however many: each model's busiest stretch, and its load hour by hour."""
 
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from kvgauge.assessment import Assessment
 from kvgauge.model.replicas import replicas_needed
+from kvgauge.planning.traffic.peak import STRETCH_SECONDS, Peak, Peaks
 from kvgauge.planning.traffic.samples import LONGEST_GAP, Sample, Service, samples
-from kvgauge.rank import Cause
 
 HOUR = 3600
-_STRETCH_SECONDS = 30  # a shorter spike is over before a new replica could help
 _MOST_SAMPLES = 1000  # in a stretch; more than the fastest polling gives
-
-
-class Peak(NamedTuple):
-    start: Sample
-    end: Sample
-    typical: Sample  # the one with the median load, so that a spike does not count
-    causes: Counter[Cause]  # of the overload that it is part of, counted to that overload's end, as `replay` does
 
 
 @dataclass(slots=True)
@@ -40,40 +31,31 @@ class Survey:
     """Of one model. It keeps one stretch of samples, and a few numbers for each hour."""
 
     target_load: float
-    peak: Peak | None = None
     hours: dict[int, Hour] = field(default_factory=dict)  # by Unix time over HOUR
     first_time: float = float("inf")
     last_time: float = 0
     _stretch: deque[Sample] = field(default_factory=lambda: deque(maxlen=_MOST_SAMPLES))
-    _causes: Counter[Cause] = field(default_factory=Counter)
-    _last_saturated: float = 0
-    _peak_score: tuple[bool, float, float] = (False, 0, 0)
+    _peaks: Peaks = field(default_factory=Peaks)
+
+    @property
+    def peak(self) -> Peak | None:
+        return self._peaks.highest()
 
     def add(self, sample: Sample) -> None:
         stretch = self._stretch
         if stretch and not _continues(stretch[-1], sample):
             stretch.clear()
+        if sample.stalled_seconds:
+            self._peaks.forget_since(sample.t - sample.stalled_seconds)
         if not sample.loads:
             return
         stretch.append(sample)
-        while len(stretch) > 1 and sample.t - stretch[1].t >= _STRETCH_SECONDS:
+        while len(stretch) > 1 and sample.t - stretch[1].t >= STRETCH_SECONDS:
             stretch.popleft()
-        self._count_causes(sample)
         typical = sorted(stretch, key=lambda one: one.work)[(len(stretch) - 1) // 2]
-        seconds = min(sample.t - stretch[0].t, _STRETCH_SECONDS)
-        # Load decides only between stretches that are equally sound.
-        score = sample.is_settled, seconds, typical.work
-        if score > self._peak_score and typical.work and typical.arrivals:
-            self._peak_score, self.peak = score, Peak(stretch[0], sample, typical, self._causes or Counter())
+        self._peaks.add(stretch, typical)
         if sample.time is not None:
-            self._add_to_hour(sample.time, sample, typical, is_whole=seconds == _STRETCH_SECONDS)
-
-    def _count_causes(self, sample: Sample) -> None:
-        if not self._stretch[0].t <= self._last_saturated <= sample.t:
-            self._causes = Counter()
-        if causes := [rank.saturation.cause for rank in sample.ranks if rank.saturation.cause]:
-            self._causes.update(causes)
-            self._last_saturated = sample.t
+            self._add_to_hour(sample.time, sample, typical, is_whole=sample.t - stretch[0].t >= STRETCH_SECONDS)
 
     def _add_to_hour(self, time: float, sample: Sample, typical: Sample, *, is_whole: bool) -> None:
         self.first_time, self.last_time = min(self.first_time, time), max(self.last_time, time)
