@@ -80,7 +80,7 @@ def test_slots_are_not_raised_where_compute_is_the_next_limit():
 
 def test_kv_advice_gives_the_pool_in_tokens_and_the_flag():
     found = headline(loaded(SMALL_POOL))
-    assert f"{10_000 * found.remedies[0].pool_times:,.0f} tokens (--gpu-memory-utilization" in found.next_step
+    assert f"{10_000 * found.remedies[0].pool_times:,.0f} tokens (raise --gpu-memory-utilization" in found.next_step
 
 
 def test_preemptions_overrule_a_model_that_expects_slots_to_bind():
@@ -152,3 +152,42 @@ def test_an_slo_out_of_reach_buys_no_replicas():
 def test_the_replicas_advised_are_those_of_the_fleets_table(load):
     assessment = loaded(FEW_SLOTS, load)
     assert headline(assessment).remedies[-1].replicas == by_model(summaries(assessment))[0].needed
+
+
+def test_a_slot_limit_that_is_only_assumed_is_not_called_the_limit():
+    workload = Workload(slots=256, slots_source="assumed")
+    found = headline(engine(rank(saturation=replace(SWAMPED, cause="slots"), workload=workload, running=15, waiting=9)))
+    assert found.next_step.startswith("If --max-num-seqs is close to 15")
+    assert "256" not in found.next_step + " ".join(found.evidence)
+
+
+def test_an_engine_without_timings_still_gets_a_value_for_its_slot_limit():
+    workload = Workload(slots=128, slots_source="learned", requests_in_pool=200)
+    found = headline(engine(rank(saturation=replace(SWAMPED, ratio=2, cause="slots"), workload=workload, running=128)))
+    assert found.next_step.startswith("Raise --max-num-seqs from 128 to 256 or more and enlarge the KV pool")
+
+
+def test_a_decode_worker_says_that_it_sees_only_part_of_its_queue():
+    assert "waiting at the prefill workers" in headline(loaded(FEW_SLOTS, role="decode")).next_step
+    assert "prefill workers" not in headline(loaded(FEW_SLOTS)).next_step
+
+
+def test_an_itl_that_rounds_to_its_slo_is_not_set_against_it():
+    latency = Latency(token_gap=0.0452, objectives=Objectives(itl=0.045), missed=("itl",))
+    assert "ITL has been above its SLO of 45 ms" in headline(loaded(FEW_SLOTS, latency=latency)).verdict
+
+
+@pytest.mark.parametrize(("clients", "trend"), [(32, "growing"), (None, "steady")])
+def test_a_trend_that_the_load_rules_out_is_not_told(clients, trend):
+    workload = Workload(arrivals_per_second=8, capacity_per_second=4, fixed_clients=clients)
+    found = headline(engine(rank(saturation=replace(SWAMPED, queue_trend=trend), workload=workload, waiting=20)))
+    assert "the queue is 9 s long," in found.verdict
+
+
+@pytest.mark.parametrize(("other_load", "said"), [(0.1, "run 2 replicas.*from 1.2x to 0.60x"), (2.2, "Run 4 replicas")])
+def test_the_replicas_of_an_engine_with_several_ranks_are_the_autoscalers(other_load, said):
+    loads = {"0": 2.3, "1": other_load}
+    assessment = engine(*(loaded(LONG_PROMPTS, load, rank=name).ranks[0] for name, load in loads.items()))
+    found = headline(assessment)
+    assert re.search(said, found.next_step)
+    assert found.remedies[-1].replicas == by_model(summaries(assessment))[0].needed

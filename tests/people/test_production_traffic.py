@@ -119,3 +119,23 @@ def test_the_longest_wait_on_real_gpus_is_what_clients_saw(name):
     incidents = story_of(run(folder / "scrapes.jsonl.gz")).incidents
     assert {one.kind for one in incidents} <= {"saturated", "eviction storm"}
     assert max(one.longest_wait or 0 for one in incidents) == pytest.approx(longest, rel=0.25)
+
+
+def test_in_a_retry_storm_shedding_load_comes_first_and_no_wait_is_told_that_nobody_had():
+    finding = story_of(run("retry-storm")).incidents[0].finding
+    assert finding.next_step.startswith("First refuse the excess")
+    assert re.search(r"the queue is \d+ requests long", finding.verdict)
+
+
+def test_slow_decode_is_no_warning_beside_an_itl_slo_or_rejected_drafts():
+    assert not story_of(run("vllm-0.36.0-sweep-wide", slo_itl=0.045)).warnings
+    assert troubles("drafts-rejected") <= {("drafts rejected", None)}
+
+
+def test_no_hit_rate_is_told_of_a_load_balanced_url():
+    assert story_of(run("load-balanced-url")).cache is None
+
+
+def test_evicted_conversations_get_a_larger_pool_under_an_itl_slo_too():
+    incident = story_of(run("vllm-0.36.0-agents", slo_itl=0.045)).incidents[-1]
+    assert (incident.kind, incident.finding.next_step[:19]) == ("saturated", "Enlarge the KV pool")

@@ -60,7 +60,7 @@ def _misses(rank: Rank, hits: float, rate: str, flags: Flags, evidence: list[str
         verdict = f"Partial reuse: {rate}. Either the other prefixes {either}."
         return Finding("partial", "ok", verdict, evidence, _measure(rank, flags))
     verdict = f"Little reuse: {rate}. Either prefixes {either}."
-    step = f"A larger pool may be the cure. {_measure(rank, flags)}"
+    step = f"A larger pool may be the cure for the misses. {_measure(rank, flags)}"
     return Finding("evicted_or_unshared", "ok", verdict, evidence, step)
 
 

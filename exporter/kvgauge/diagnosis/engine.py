@@ -12,11 +12,14 @@ from kvgauge.diagnosis.findings import Diagnosis, Finding, RankDiagnosis
 from kvgauge.diagnosis.load import load_finding
 from kvgauge.diagnosis.names import rank_name, subject
 from kvgauge.diagnosis.outages import outage_finding
+from kvgauge.diagnosis.remedies import more_replicas
 from kvgauge.diagnosis.states import URGENCY, finding, rank_state, short_state, warning_states
 from kvgauge.diagnosis.warnings import warning_finding
 from kvgauge.diagnosis.words import joined
+from kvgauge.model.replicas import replicas_needed
 from kvgauge.rank import Rank
 from kvgauge.reading import WHOLE_SERVER
+from kvgauge.signals.pod import mean
 
 _UNEVEN_STEP = "Other ranks have room: check how requests are spread over them. Failing that,"
 
@@ -49,11 +52,24 @@ def ranks_with_caches(assessment: Assessment) -> Iterator[tuple[Rank, Rank]]:
 
 def beside_other_ranks(one: RankDiagnosis, ranks: Sequence[RankDiagnosis]) -> Finding:
     """A rank's headline, which blames the routing first if other ranks of its model have room."""
-    peers = [other.load.state for other in ranks if _model(other.rank) == _model(one.rank)]
-    if one.headline.state == "saturated" and {"healthy", "idle"} & set(peers):
-        evidence = [f"Ranks saturated: {peers.count('saturated')} of {len(peers)}.", *one.load.evidence]
-        return replace(one.load, evidence=evidence, next_step=joined(_UNEVEN_STEP, one.load.next_step or ""))
-    return one.headline
+    peers = [other for other in ranks if _model(other.rank) == _model(one.rank)]
+    states, found = [peer.load.state for peer in peers], _with_replicas_for_all(one.headline, peers)
+    if found.state == "saturated" and {"healthy", "idle"} & set(states):
+        evidence = [f"Ranks saturated: {states.count('saturated')} of {len(peers)}.", *found.evidence]
+        return replace(found, evidence=evidence, next_step=joined(_UNEVEN_STEP, found.next_step or ""))
+    return found
+
+
+def _with_replicas_for_all(found: Finding, peers: Sequence[RankDiagnosis]) -> Finding:
+    """A replica has all the ranks, so their mean load decides how many it takes, as it does for the autoscaler."""
+    load = mean([peer.rank for peer in peers], lambda rank: rank.saturation.ratio)
+    if not (found.remedies and found.next_step and load) or found.remedies[-1].replicas == replicas_needed(load):
+        return found
+    *others, for_one_rank = found.remedies
+    for_all = [more_replicas(load, "mean load of its ranks")] if replicas_needed(load) > 1 else []
+    text = for_all[0].text if for_all else "Add a replica."
+    step = found.next_step.replace(for_one_rank.text, text).replace(joined("Or", for_one_rank.text), joined("Or", text))
+    return replace(found, next_step=step, remedies=[*others, *for_all])
 
 
 def _model(rank: Rank) -> tuple[str, str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from kvgauge.diagnosis.states import demand
+from kvgauge.diagnosis.states import demand, slots_are_a_guess
 from kvgauge.diagnosis.words import count, duration, number, percent, times
 from kvgauge.rank import Rank
 from kvgauge.reading import DECODE_WORKER, Reading
@@ -65,10 +65,11 @@ def _of_traffic(rank: Rank) -> Iterator[str]:
             f"{number(workload.capacity_per_second)}{within} "
             f"({'measured under a queue' if workload.learned and not within else 'an estimate'})."
         )
-    lost = {"refused": workload.refused_per_second, "abandoned by their clients": workload.abandoned_per_second}
-    for fate, rate in lost.items():
-        if rate >= 0.01:
-            yield f"Requests {fate}: {number(rate)} a second."
+    if workload.refused_per_second >= 0.01:
+        yield f"Requests refused: {number(workload.refused_per_second)} a second."
+    # A small rate may be only the lag between the counters that it is inferred from.
+    if rank.saturation.clients_give_up:
+        yield f"Requests abandoned by their clients: {number(workload.abandoned_per_second)} a second."
     if workload.prompt_tokens and workload.output_tokens is not None:
         yield f"Requests average {number(workload.prompt_tokens)} tokens in and {number(workload.output_tokens)} out."
 
@@ -91,7 +92,7 @@ def _of_cause(rank: Rank) -> Iterator[str]:
     workload, reading, cause = rank.workload, rank.reading, rank.saturation.cause
     if cause == "prefill" and workload.prefill_share is not None:
         yield f"Prefill takes about {percent(workload.prefill_share)} of the engine's time."
-    if cause == "slots" and workload.slots:
+    if cause == "slots" and workload.slots and not slots_are_a_guess(rank):
         source = f", {SLOT_SOURCES[workload.slots_source]}" if workload.slots_source else ""
         yield f"At most {count(workload.slots, 'request')} can run at once{source}."
     if cause == "kv" and workload.requests_in_pool:

@@ -19,6 +19,7 @@ CAUSES: dict[Cause | None, str] = {
     "adapters": "the limit on LoRA adapters",
     "decode": "decode speed",
 }
+_CLEAR_OVERLOAD = 1.2
 _FULL_POOL = 0.15  # headroom below which a raw usage gauge looks alarming
 
 
@@ -44,10 +45,8 @@ def load_finding(rank: Rank, cache: Finding, flags: Flags) -> Finding:
         case "near_limit":
             return _near_limit(rank, cache, flags)
     opening = "Keeping up" if rank.watched else "No sign of trouble"
-    step = None
-    if decode_is_slow(rank) and not rank.latency.objectives.itl:
-        step = "If that is too slow for your users, set --slo-itl: load and replicas will then follow it."
-    return finding(state, f"{opening}{_at_load(rank, flags)}: {_without_queue(rank)}.", evidence(rank), step)
+    verdict = f"{opening}{_at_load(rank, flags)}: {_without_queue(rank)}."
+    return finding(state, verdict, evidence(rank), _on_slow_decode(rank))
 
 
 def assumed_slots(rank: Rank, flags: Flags) -> str | None:
@@ -76,8 +75,11 @@ def _saturated(rank: Rank, cache: Finding, flags: Flags) -> Finding:
     harm = listed(list(_harms(rank))) or "requests were delayed in the last seconds"
     verdict = f"Saturated{_by_cause(rank)}{_at_load(rank, flags)}: {harm}{_pool(rank)}."
     step, remedies = advise(rank, cache, flags)
-    if rank.saturation.clients_give_up:
-        step += " Until then, refuse the excess at the gateway, and have clients back off before they retry."
+    shed = "refuse the excess at the gateway, and have clients back off before they retry."
+    if rank.saturation.nothing_completes:
+        step = f"First {shed} {step} Load counts every retry as a request."
+    elif rank.saturation.clients_give_up:
+        step += f" Until there is more capacity, {shed}"
     return finding("saturated", verdict, evidence(rank), step, remedies)
 
 
@@ -92,12 +94,18 @@ def _draining(rank: Rank) -> Finding:
 
 
 def _near_limit(rank: Rank, cache: Finding, flags: Flags) -> Finding:
-    opening = "Near the limit" if round(rank.saturation.ratio or 0, 2) < 1 else "At the limit, with demand"
+    opening = "Near the limit" if round(rank.saturation.ratio or 0, 2) < 1 else "No room to spare"
     advice, remedies = advise(rank, cache, flags)
     limit = CAUSES.get(rank.workload.limit)
     step = f"More traffic would be held back by {limit}. {advice}" if limit else advice
     verdict = f"{opening}{_at_load(rank, flags)}: {_without_queue(rank)}."
-    return finding("near_limit", verdict, evidence(rank), step, remedies)
+    return finding("near_limit", verdict, evidence(rank), f"{step} {_on_slow_decode(rank) or ''}".strip(), remedies)
+
+
+def _on_slow_decode(rank: Rank) -> str | None:
+    if decode_is_slow(rank) and not rank.latency.objectives.itl:
+        return "If tokens come too slowly for your users, set --slo-itl: load and replicas will then follow it."
+    return None
 
 
 def _by_cause(rank: Rank) -> str:
@@ -122,11 +130,13 @@ def _harms(rank: Rank) -> Iterator[str]:
     if rank.workload.refused_per_second:
         yield f"it refuses {share_of_arrivals(rank, rank.workload.refused_per_second)}"
     if "itl" in latency.missed:
-        yield f"ITL is {duration(latency.token_gap)} against an SLO of {duration(latency.objectives.itl)}"
+        gap, slo = duration(latency.token_gap), duration(latency.objectives.itl)
+        is_above = gap != slo and (latency.token_gap or 0) > (latency.objectives.itl or 0)
+        yield f"ITL is {gap} against an SLO of {slo}" if is_above else f"ITL has been above its SLO of {slo}"
     if "ttft" in latency.missed:
         yield f"TTFT misses its SLO of {duration(latency.objectives.ttft)}"
     if clients := rank.workload.fixed_clients:
-        yield f"about {count(round(clients), 'client')} take turns"
+        yield f"about {count(round(clients), 'client')} compete for it, each with one request at a time"
     if rank.reading.waiting:
         yield _queue(rank)
     elif (latency.first_token or 0) > (saturation.tolerated_delay or float("inf")):
@@ -134,8 +144,14 @@ def _harms(rank: Rank) -> Iterator[str]:
 
 
 def _queue(rank: Rank) -> str:
-    delay, trend = rank.saturation.queue_delay, rank.saturation.queue_trend
+    saturation = rank.saturation
+    # The delay is a forecast for a client that waits to the end, which those who give up never see.
+    delay, trend = None if saturation.clients_give_up else saturation.queue_delay, saturation.queue_trend
     length = duration(delay) if delay else count(rank.reading.waiting or 0, "request")
+    # A fixed set of clients cannot lengthen a queue. Others do, in an overload, if slowly beside a long one.
+    must_grow = (demand(rank) or 0) >= _CLEAR_OVERLOAD and not saturation.clients_give_up
+    if trend == ("growing" if rank.workload.fixed_clients else "steady" if must_grow else None):
+        trend = None
     return f"the queue is {length} long{f' and {trend}' if trend else ''}"
 
 

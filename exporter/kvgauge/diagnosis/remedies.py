@@ -34,11 +34,11 @@ def foretold_remedy(change: Change, rank: Rank, load: float, flags: Flags) -> Re
     )
 
 
-def more_replicas(load: float) -> Remedy:
+def more_replicas(load: float, name: str = "load") -> Remedy:
     """The one change whose effect on load needs no model."""
     replicas = max(replicas_needed(load), 1)
     after = load / replicas
-    text = f"{_run_replicas(replicas)}: load from {times(load)} to {times(after)} on each."
+    text = f"{_run_replicas(replicas)}: {name} from {times(load)} to {times(after)} on each."
     return Remedy(text, after, (after, after), replicas=replicas)
 
 
@@ -52,7 +52,9 @@ def pool_flags(flags: Flags, *, doubling_is_enough: bool = True, as_cache: bool 
     """The ways to a larger pool, in brackets. Host memory holds prefixes, but no running request."""
     fp8 = f"{flags.kv_fp8} doubles a 16-bit pool" if flags.kv_fp8 and doubling_is_enough else None
     host = f"{flags.host_tier} adds a cache in host memory" if flags.host_tier and as_cache else None
-    ways = "; ".join(filter(None, (flags.pool, fp8, host)))
+    # The engines' defaults already take nearly all of a GPU.
+    memory = f"raise {flags.pool} if GPU memory is free, or use more GPUs" if flags.pool else None
+    ways = "; ".join(filter(None, (memory, fp8, host)))
     return f" ({ways})" if ways else ""
 
 

@@ -104,6 +104,11 @@ def shown_load(rank: Rank) -> float | None:
     return rank.saturation.ratio
 
 
+def slots_are_a_guess(rank: Rank) -> bool:
+    """The limit on running requests is only assumed, and the running count has not reached it."""
+    return rank.workload.slots_source == "assumed" and (rank.reading.running or 0) < (rank.workload.slots or 0)
+
+
 def decode_is_slow(rank: Rank) -> bool:
     return (rank.latency.slowdown or 0) >= _SLOW_DECODE and answers_stream(rank)
 

@@ -45,7 +45,7 @@ def _slo_out_of_reach(rank: Rank) -> tuple[str, str]:
         misses.append(f"the {name.upper()} SLO of {duration(getattr(latency.objectives, name))}{takes}")
     return (
         f"Out of reach: even a request that runs alone misses {listed(misses)}.",
-        "More replicas cannot meet it, so none are asked for. Relax the SLO, or use faster GPUs or a smaller model.",
+        "More replicas cannot meet it, so load leaves it out. Relax the SLO, or use faster GPUs or a smaller model.",
     )
 
 
