@@ -19,20 +19,26 @@ from kvgauge.pipeline import Monitor
 from kvgauge.settings import Settings
 from kvgauge.sources.prometheus import recent
 from kvgauge.sources.prometheus.api import Api, PrometheusError
+from tests.deploy.cluster import MANIFESTS
+from tests.deploy.queries import queries_of
 from tests.fleet.engines import LIGHT, SATURATED, steady_page
 from tests.fleet.stored import holding, one_scrape, pod
 from tests.support.processes import StandIn, eventually, sidecar
-from tests.support.prometheus import RULES, running
+from tests.support.prometheus import RULE_FILES, rules, running
 
 NOW = int(time.time())
+SCALED_OBJECT = queries_of(yaml.safe_load((MANIFESTS / "autoscaling" / "unified.yaml").read_text())["spec"])
+JOBS = "kvgauge", "kvgauge-sidecars"
 
 
 @pytest.mark.parametrize("major", [2, 3])
-def test_a_followed_fleet_asks_for_the_replicas_that_its_sidecars_do(major):
+def test_a_followed_fleet_gives_the_replicas_and_alerts_that_its_sidecars_do(major):
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        rules = yaml.safe_load((RULES / "recording-rules.yaml").read_text())
-        (folder / "rules").write_text(yaml.safe_dump({"groups": [rules["groups"][0] | {"interval": "1s"}]}))
+        at_once = [
+            rule | {"for": "0s", "keep_firing_for": "0s"} if "alert" in rule else rule for rule in rules(*RULE_FILES)
+        ]
+        (folder / "rules").write_text(yaml.safe_dump({"groups": [{"name": "all", "interval": "1s", "rules": at_once}]}))
         job = {"job_name": "all", "honor_labels": True, "file_sd_configs": [{"files": [f"{folder}/*.json"]}]}
         if major == 3:  # the stand-in engines send no Content-Type
             job["fallback_scrape_protocol"] = "PrometheusText0.0.4"
@@ -47,7 +53,7 @@ def test_a_followed_fleet_asks_for_the_replicas_that_its_sidecars_do(major):
         for number, engine in enumerate(engines):
             beside = stack.enter_context(sidecar("--engine-url", stack.enter_context(engine).url))
             for job, port in (("engines", engine.port), ("kvgauge-sidecars", beside.port)):
-                labels = {"job": job, "namespace": "llm", "pod": f"vllm-{number}"}
+                labels = {"job": job, "namespace": "inference", "pod": f"vllm-abc-{number}"}
                 targets.append({"targets": [f"127.0.0.1:{port}"], "labels": labels})
         (folder / "new").write_text(json.dumps(targets))
         (folder / "new").rename(folder / "targets.json")
@@ -65,11 +71,31 @@ def test_a_followed_fleet_asks_for_the_replicas_that_its_sidecars_do(major):
         assert work > 1
         assert needed >= 2
         page = fleet.metrics()
-        assert (page("prometheus_up"), page("saturated", namespace="llm", pod="vllm-0")) == (1, 1)
+        assert (page("prometheus_up"), page("saturated", namespace="inference", pod="vllm-abc-0")) == (1, 1)
+
+        def scaled(trigger):
+            """What KEDA would be told, if only the one job or only the other were there."""
+            time.sleep(0.25)
+            brief = SCALED_OBJECT[trigger].replace("[30s]", "[3s]")  # or the first readings would count for as long
+            queries = (brief.replace("{namespace=", f'{{job="{job}", namespace=') for job in JOBS)
+            own, theirs = ([float(one["value"][1]) for one in prometheus.query(query)] for query in queries)
+            return own if own == pytest.approx(theirs, rel=0.1) else None
+
+        def alerts():
+            time.sleep(0.25)
+            firing = [[one["metric"] for one in prometheus.query(f'ALERTS{{job="{job}"}}')] for job in JOBS]
+            own, theirs = ({(one["alertname"], one.get("pod")) for one in each} for each in firing)
+            return own if own == theirs else set()
+
+        assert eventually(lambda: scaled("load"))[0] > 1
+        assert eventually(lambda: scaled("hold")) == [0]
+        eventually(lambda: {("KVGaugePodSaturated", "vllm-abc-0"), ("KVGaugeModelOverloaded", None)} <= alerts())
 
         engines[1].routes["/metrics"] = (500, "")
-        page = fleet.when(lambda page: page("engine_up", pod="vllm-1") == 0)
-        assert page("pod_saturation_ratio", pod="vllm-1") is None
+        page = fleet.when(lambda page: page("engine_up", pod="vllm-abc-1") == 0)
+        assert page("pod_saturation_ratio", pod="vllm-abc-1") is None
+        eventually(lambda: ("KVGaugeEngineDown", "vllm-abc-1") in alerts())
+        eventually(lambda: scaled("hold") == [1])
 
 
 def samples():
@@ -131,6 +157,12 @@ def test_pods_are_shown_from_their_first_scrape_until_they_are_stale(prometheus,
     last = followed.at(176)
     assert last.keys() == {"stays", "comes", "slowly"}
     assert last["stays"].polls["ok"] == first["stays"].polls["ok"] + 11, "each scrape is read once"
+
+
+def test_a_large_fleet_starts_from_less_history(prometheus, monkeypatch):
+    monkeypatch.setattr("kvgauge.sources.prometheus.reader._RECENT_SCRAPES", 10)
+    stays = Followed(prometheus, monkeypatch, "llm").at(1)["stays"]
+    assert (6 <= stays.polls["ok"] <= 10, stays.ranks[0].saturation.saturated) == (True, True)
 
 
 def test_values_outlast_one_failed_read_but_not_an_outage(prometheus, monkeypatch):

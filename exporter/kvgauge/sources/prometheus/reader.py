@@ -11,7 +11,7 @@ from kvgauge.scrape import Facts, Scrape
 from kvgauge.settings import Settings
 from kvgauge.sources.prometheus import Scraped
 from kvgauge.sources.prometheus.api import Api, PrometheusError, TooLargeError
-from kvgauge.sources.prometheus.copies import Copies
+from kvgauge.sources.prometheus.copies import LONGEST_INTERVAL, Copies
 from kvgauge.sources.prometheus.samples import Fetcher
 from kvgauge.sources.prometheus.scrapes import Scrapes
 from kvgauge.sources.prometheus.targets import Finder, Target
@@ -21,6 +21,9 @@ _SHORTEST_SEARCH = 60
 _SAMPLES_IN_MEMORY = 300_000
 _SERIES_PER_MARKER = 35  # about as many as are read from vLLM and SGLang
 _USUAL_INTERVAL = 15.0
+# Nothing is shown until recent history has been read, so a large fleet gets less: this many scrapes in all,
+_RECENT_SCRAPES = 3000
+_FEWEST_SCRAPES, _FEWEST_SECONDS = 6, 90  # but for each server enough to fill the signals' windows
 _UP_IS_0 = "Prometheus cannot scrape it (up is 0)"
 _NO_SERIES = "Prometheus scrapes it but stores no engine's series; is it loading, or does relabeling drop them?"
 
@@ -55,6 +58,9 @@ class Reader:
         """Where the range is `recent`, samples may yet arrive in it."""
         targets = self._finder.find(start, end)
         self.servers = {origin.server: self.servers.get(origin.server) or Copies() for origin in targets}
+        if recent and targets:
+            each = max(_RECENT_SCRAPES / len(targets), _FEWEST_SCRAPES)
+            start = max(start, end - max(each * (self._finder.interval or LONGEST_INTERVAL), _FEWEST_SECONDS))
         series = _SERIES_PER_MARKER * sum(len(target.series) or 1 for target in targets.values())
         done = start
         while targets and done < end:
@@ -75,14 +81,15 @@ class Reader:
         """The shortest time between one server's scrapes."""
         return min((server.interval for server in self.servers.values() if server.interval), default=None)
 
-    def nothing_found(self, since: float, until: float) -> PrometheusError:
+    def nothing_found(self, since: float, until: float, advice: str = "try an earlier --since") -> PrometheusError:
         matching = f" that match {self._selector}" if self._selector else ""
         loosen = "loosen --selector; " if self._selector else ""
         times = " to ".join(f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M:%S}" for time in (since, until))
         return PrometheusError(
             f"{self.api.name} has no engine's series{matching} from {times} UTC. It was asked for "
             f"vllm:num_requests_running, sglang:num_running_reqs and the like. To find them, {loosen}"
-            "check that it scrapes the engines' /metrics and keeps that time, or map other names with metric_names"
+            f"check that it scrapes the engines' /metrics, or map other names with metric_names. "
+            f"If they ran before then, {advice}"
         )
 
     def _in_order(

@@ -13,7 +13,7 @@ from kvgauge.sources.prometheus.api import PrometheusError, Query
 from kvgauge.sources.prometheus.copies import LONGEST_INTERVAL
 from kvgauge.sources.prometheus.reader import Reader
 
-WARM_UP_SECONDS = 300.0  # of history that the first read gives, so that the signals are right from the start
+WARM_UP_SECONDS = 300.0  # of history, at most, that the first read gives, so that the signals are right from the start
 _LONGEST_LAG = 60.0  # for which remote write may hold samples back
 _STALE_INTERVALS = 2.5  # so one missed scrape takes no server away
 _SHORTEST_SEARCH = 60.0  # seconds; long enough to find a server that is scraped more rarely than the others
@@ -72,7 +72,7 @@ class Recent:
                 f"{self.name} has stored no engine's sample for {self._until - max(lasts):.0f} s; "
                 "check that it still scrapes them. `kvgauge replay` reads the past"
             )
-        return self._reader.nothing_found(self._since, self._until)
+        return self._reader.nothing_found(self._since, self._until, "`kvgauge replay --since` reads the past")
 
     @property
     def pause(self) -> float:

@@ -1,6 +1,7 @@
 """Finds the engines among a Prometheus's series, and the pods that should be engines and are down."""
 
 import re
+import statistics
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
@@ -50,6 +51,7 @@ class Finder:
         self._target_labels: dict[tuple[str | None, ...], set[str]] = {}
         # Remembered, so that a pod that never starts is still found after the last good pod has gone.
         self._workloads: dict[tuple[str, ...], str] = {}
+        self.interval: float | None = None  # between most targets' scrapes, as the last search showed
 
     def find(self, start: float, end: float) -> dict[Origin, Target]:
         selector = promql.samples(end - start, promql.one_of("__name__", self._markers), self._selector)
@@ -61,8 +63,11 @@ class Finder:
         # The selector may name a label of the engines' own, which `up` lacks.
         ups, selected_ups = promql.samples(end - start, *of_jobs), promql.samples(end - start, *of_jobs, self._selector)
         self._target_labels = {}
-        for up in self._api.ask(_TARGETS, f"last_over_time({ups})", end):
+        counts = self._api.ask(_TARGETS, f"count_over_time({ups})", end)
+        for up in counts:
             self._target_labels.setdefault(_scraped_as(up.metric), set()).update(up.metric)
+        scrapes = [int(up.value[1]) for up in counts if up.value[1].isdecimal()]
+        self.interval = (end - start) / max(statistics.median(scrapes), 1) if scrapes else None
 
         targets: dict[Origin, Target] = {}
         for labels in markers:
