@@ -6,6 +6,7 @@ from kvgauge.fleet.story import FleetChronicle
 from kvgauge.pipeline import Monitor
 from kvgauge.scrape import Scrape
 from kvgauge.settings import Settings
+from tests.fleet.stored import story_of
 
 
 def alive():
@@ -24,3 +25,11 @@ def test_pods_that_have_gone_take_no_memory(monkeypatch):
     told = chronicle.story()
     assert 0 < most - before < 15
     assert (told.subject, len(told.incidents), told.unlisted) == ("200 servers", 50, 150)
+
+
+def test_an_incident_does_not_span_the_hours_for_which_a_pod_was_away():
+    minutes = (*range(3), *range(180, 184))
+    scrapes = ((Scrape(60 * minute, 0, None, labels={"pod": "vllm-0"}), None) for minute in minutes)
+    told = story_of(history.assessed(scrapes, Settings()))
+    assert [(one.start, one.seconds, one.ended) for one in told.incidents] == [(0, 120, True), (10800, 180, False)]
+    assert "servers" not in told.subject

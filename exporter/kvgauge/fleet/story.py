@@ -21,14 +21,14 @@ class _Server:
 
 
 class FleetChronicle:
-    """Takes all servers' assessments in order of time. Memory grows only with the servers that run at once."""
+    """Takes all servers' assessments in order of time. Of a server that has gone, only the name is kept."""
 
     def __init__(self) -> None:
         self._running: dict[str, _Server] = {}
         self._story: Story | None = None  # of the servers that are done with
         self._first: Assessment | None = None
         self._now = self._swept = 0.0
-        self._servers = 0
+        self._servers: set[str] = set()
         self.any_up = False
         self.problem: str | None = None
 
@@ -38,6 +38,9 @@ class FleetChronicle:
         self.any_up |= assessment.up or assessment.outage == "balanced"
         self.problem = assessment.problem
         server = self._running.get(assessment.target)
+        if server and assessment.labels and assessment.t - server.last.t > GONE_SECONDS:
+            self._finish([assessment.target])  # a pod of the same name has come; no trouble spans the time between
+            server = None
         if server is None:
             server = self._running[assessment.target] = _Server(Chronicle(), assessment, assessment)
         server.chronicle.add(assessment)
@@ -53,7 +56,7 @@ class FleetChronicle:
         assert self._first is not None
         return replace(
             self._story,
-            subject=count(self._servers, "server") if self._servers > 1 else self._story.subject,
+            subject=count(len(self._servers), "server") if len(self._servers) > 1 else self._story.subject,
             seconds=self._now - self._first.t,
             began=self._first.time,
             incidents=_in_order(self._story.incidents),
@@ -62,7 +65,7 @@ class FleetChronicle:
 
     def _finish(self, targets: list[str]) -> None:
         stories = [self._story_of(self._running.pop(target)) for target in targets]
-        self._servers += len(stories)
+        self._servers.update(targets)
         if stories:
             self._story = _merged([*filter(None, [self._story]), *stories])
 
