@@ -58,6 +58,8 @@ def samples():
         first, second = (pod(namespace, prometheus_replica=name) for name in "ab")
         yield from overloaded(first, slice(None, 50 if namespace == "failover" else None, STEP))
         yield from overloaded(second, slice(2, None, STEP))
+    for name, offset in (("a", 0), ("b", 2)):
+        yield from overloaded(pod("named-pair", prometheus_instance=name), slice(offset, None, STEP))
     yield from down(pod("failover", prometheus_replica="a"), *range(50, 100, STEP))
     yield from overloaded(pod("two-jobs"))
     yield from overloaded(pod("two-jobs", instance="10.0.0.1:9488", job="kvgauge"), slice(1, None, STEP))
@@ -110,7 +112,7 @@ def test_the_readings_are_those_of_the_pages(prometheus):
     assert incidents(stored) == [("plain/vllm-0", "saturated", "slots")]
 
 
-@pytest.mark.parametrize("namespace", ["underscores", "clash", "pair", "two-jobs", "renamed"])
+@pytest.mark.parametrize("namespace", ["underscores", "clash", "pair", "named-pair", "two-jobs", "renamed"])
 def test_the_way_of_storing_changes_nothing(prometheus, namespace):
     aliases = {"vllm:queued": "vllm:num_requests_waiting"}
     found, plain = read(prometheus, namespace, metric_names=aliases), read(prometheus, "plain")

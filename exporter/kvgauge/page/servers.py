@@ -10,7 +10,7 @@ Pairs = tuple[tuple[str, str], ...]  # labels, sorted, as a dictionary's key
 
 _EXPORTED = "exported_"  # Prometheus puts this before a scraped label that has the name of one of the target's
 _PLACE = ("cluster", "namespace", "pod", "instance")
-_ROUTE = ("job", "service", "container", "prometheus")  # how a server was scraped, not which it is
+_ROUTE = ("job", "service", "container")  # how a server was scraped, not which it is
 # These tell one server's own series apart, even where its scrape target has a label of the same name.
 _OF_ENGINES = ("model_name", "model", "engine", "engine_type", "version", "endpoint")
 _WORKER = "worker_addr"  # SGLang's gateway merges its workers' pages under this label
@@ -53,7 +53,7 @@ def origin_of(labels: Labels, of_target: Collection[str] = ()) -> Origin:
             continue
         # Behind a collector or a gateway, the target's labels describe that, and not the engine.
         of_relay = relayed and name in of_target and name not in ("cluster", "namespace")
-        if name in _ROUTE or "replica" in name or name.startswith("__") or of_relay:
+        if name in _ROUTE or "replica" in name or name.startswith(("__", "prometheus")) or of_relay:
             route[name] = value
         elif name in _PLACE or name in _SPELLINGS or name in of_target:
             server[name] = value
