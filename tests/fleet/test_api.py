@@ -71,7 +71,7 @@ def test_a_password_and_a_private_authority_on_a_real_prometheus(tmp_path):
         assert ask(prometheus_url=f"https://me:{PASSWORD}@{address}", ca_file=ca_file) == []
         with pytest.raises(UserError, match="--ca-file"):
             ask(prometheus_url=f"https://me:{PASSWORD}@{address}")
-        with pytest.raises(UserError, match=r"401.*user:password@") as refused:
+        with pytest.raises(UserError, match=r"401.*a user and password") as refused:
             ask(prometheus_url=f"https://me:wr0ng@{address}", ca_file=ca_file)
         assert "wr0ng" not in str(refused.value)
         with pytest.raises(UserError, match="https://"):
@@ -132,6 +132,12 @@ def test_an_error_says_what_was_asked_and_what_to_try(monkeypatch, capsys, statu
     assert len(requests) < 15
 
 
+def test_an_error_that_repeats_basic_auth_does_not_show_it():
+    with answering(401, error_of("refused Basic dTpzM2NyZXQ=")) as (url, _), pytest.raises(UserError) as refused:
+        ask(prometheus_url=url.replace("//", "//u:s3cret@"))
+    assert "refused Basic ***" in str(refused.value)
+
+
 def test_an_endless_answer_is_refused(monkeypatch):
     monkeypatch.setattr(api, "ANSWER_BYTES", 10)
     with answering(200, EMPTY) as (url, _), pytest.raises(api.TooLargeError):
@@ -184,13 +190,14 @@ def noon_in_tokyo(monkeypatch):
         ("2026-01-01", 12),
         ("11:00", 1),
         ("1767232800", 1),
+        ("1767232800000", 1),
     ],
 )
 def test_times(noon_in_tokyo, since, hours):
     assert chosen("--since", since) == (noon_in_tokyo - hours * 3600, noon_in_tokyo)
 
 
-@pytest.mark.parametrize("since", ["yesterday", "", "2", "1767232800000", "0001-01-01", "2027-01-01", "500d", "1.2.3h"])
+@pytest.mark.parametrize("since", ["yesterday", "", "2", "176723280000", "0001-01-01", "2027-01-01", "500d", "1.2.3h"])
 def test_times_that_are_refused(noon_in_tokyo, since):
     with pytest.raises(UsageError, match="--since"):
         chosen("--since", since)

@@ -52,6 +52,8 @@ def _moment(flag: str, given: str, now: float) -> float:
             return now
         if re.fullmatch(r"\d{9,11}(\.\d+)?", text):
             return float(text)  # Unix time
+        if re.fullmatch(r"\d{13}", text):
+            return int(text) / 1000  # as in the address of a Grafana dashboard
         if re.fullmatch(r"([\d.]+ ?(MS|[SMHDW]))+", text):
             return now - sum(map(settings.seconds, re.findall(r"[\d.]+ ?[A-Z]+", text)))
         if re.fullmatch(r"\d\d:\d\d(:\d\d)?", text):

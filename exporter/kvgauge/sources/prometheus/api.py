@@ -1,5 +1,6 @@
 """Instant queries to one Prometheus. Errors say what was asked and what to try, and never show a credential."""
 
+import base64
 import re
 from typing import Generic, TypeVar
 
@@ -22,7 +23,7 @@ _PAST_BASE = re.compile(r"(?:/api/v1(?:/query(?:_range)?)?|/graph|/query)?/*$")
 _TOO_LARGE = re.compile(r"too many|too long|exceed|limit|more than|timed out|timeout|deadline", re.IGNORECASE)
 _NO_POST = "kvgauge sends its queries by POST; is this a query API, and does any proxy before it allow that?"
 _ADVICE = {
-    401: "give a bearer token with --token-file or KVGAUGE_TOKEN, or user:password@ in the URL; Mimir needs --tenant",
+    401: "give a bearer token with --token-file or KVGAUGE_TOKEN, or a user and password in the URL; Mimir needs --tenant",
     403: "these credentials may not run queries; check them, and --tenant",
     404: "give the base URL, with any prefix, such as /prometheus for Mimir or /select/0/prometheus for vmselect",
     405: _NO_POST,
@@ -71,7 +72,8 @@ class Api:
             raise UserError("--tenant must be one word")
         self._settings = settings
         parameters = {name: value for name, value in given.params.items() if not re.match(r"g\d+\.", name)}  # the UI's
-        self._secrets = [given.password, settings.tenant, *parameters.values()]
+        basic = base64.b64encode(f"{given.username}:{given.password}".encode()).decode() if given.userinfo else None
+        self._secrets = [basic, given.password, settings.tenant, *parameters.values()]
         self._client = httpx.Client(
             auth=(given.username, given.password) if given.userinfo else None,
             headers={"User-Agent": f"kvgauge/{__version__}"}
