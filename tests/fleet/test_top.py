@@ -6,11 +6,14 @@ import select
 import signal
 import subprocess
 import time
+from dataclasses import replace
 
 import pytest
 
-from kvgauge.diagnosis.summary import summaries
+from kvgauge.diagnosis.summary import by_model, summaries
 from kvgauge.outputs.exposition import metrics_page
+from kvgauge.outputs.terminal.text import show
+from kvgauge.outputs.terminal.top import fleet_table
 from kvgauge.sources.sidecars import assessments_on
 from tests.fleet.engines import LIGHT, SATURATED, steady_page
 from tests.fleet.stored import holding, one_scrape, pod
@@ -89,6 +92,12 @@ def test_engines_and_sidecars_by_url_are_each_a_replica():
     ]
     assert (model["replicas"], result.returncode) == (2, 0)
     assert "nothing listens" in unknown["servers"][0]["problem"]
+
+
+def test_a_model_with_one_pod_down_is_not_shown_as_wholly_down(capsys):
+    up = summaries(assess(steady_page(LIGHT)), None)[0]
+    show(fleet_table(by_model([up, replace(up, state="down", severity="critical")]), {}, 0))
+    assert "down, 1 of 2" in capsys.readouterr().out
 
 
 def test_it_fails_where_no_engine_is_up():

@@ -53,8 +53,11 @@ def fleet_table(models: Sequence[ModelSummary], problems: Mapping[str, str], ser
 def _figures(row: ModelSummary | ServerSummary) -> list[RenderableType]:
     servers = row.servers if isinstance(row, ModelSummary) else [row]
     assumed = any(server.assumed_slots for server in servers)
+    state, down = short_state(row.state, row.cause), sum(server.state == "down" for server in servers)
+    if row.state == "down" and down < len(servers):
+        state = f"down, {down:,} of {len(servers):,}"
     return [
-        text(short_state(row.state, row.cause), COLOURS[row.severity]),
+        text(state, COLOURS[row.severity]),
         "-" if row.load is None else times(row.load) + ("*" if assumed else ""),
         "-" if row.delay is None else duration(row.delay),
         "-" if row.hit_rate is None else percent(row.hit_rate),
