@@ -286,6 +286,7 @@ def test_a_server_that_cannot_be_read_gets_advice(routes, advice):
         ("sglang:renamed 1\n", "metric_names"),
         ("nv_gpu_utilization 0.5\n", "Triton"),
         ("node_load1 0.5\n", "engine's port"),
+        ("prometheus_build_info 1\n", "--prometheus-url"),
     ],
 )
 def test_a_saved_page_that_cannot_be_read_gets_advice(page, advice):

@@ -33,6 +33,8 @@ def advice(page: Page, adapters: Sequence[type[Adapter]]) -> str:
         return "this is not a Prometheus page in UTF-8 or in UTF-16 with a byte order mark; save one with curl http://HOST:PORT/metrics"
     if any(name.startswith("kvgauge_") for name in page.names):
         return OWN_PAGE
+    if "prometheus_build_info" in page.names:
+        return "this is Prometheus's own page; to read the engines that it scrapes, use kvgauge top --prometheus-url"
     prefixes = tuple(prefix for adapter in adapters for names in adapter.names for prefix in names.prefixes.split())
     if any(name.startswith(prefixes) for name in page.names):
         return "no engine recognised: its usual metrics are missing; if they were renamed, map them with metric_names"

@@ -26,12 +26,14 @@ def describe_history(history: History) -> Iterator[RenderableType]:
 def _answers(history: History) -> Iterator[str]:
     name, span = parts.service_name(history), duration(history.end_time - history.start_time)
     if history.peak_time is None:
-        yield f"{name} had no load."
+        yield f"{name} had no load that could be measured: it was idle, or its /metrics does not show arrivals."
     else:
         when = clock_time(history.peak_time, date=True)
         assumption = parts.assumed_slots(history.assumed_slots)
         yield f"{name} needed {count(history.peak_replicas, 'replica')} at its peak, on {when}{assumption}."
-    share = f" ({percent(history.spare_replica_hours / history.replica_hours)})" if history.replica_hours else ""
+    if not history.replica_hours:
+        return
+    share = f" ({percent(history.spare_replica_hours / history.replica_hours)})"
     yield (
         f"In {span} it ran {count(history.replica_hours, 'replica-hour')}. At a target load of "
         f"{history.target_load:.2g}, {number(history.spare_replica_hours)}{share} were spare and "

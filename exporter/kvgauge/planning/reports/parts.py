@@ -30,7 +30,7 @@ def table(first: str, *others: str) -> Table:
 def service_name(plan: Growth | History) -> str:
     place = "/".join(filter(None, (plan.cluster, plan.namespace)))
     role = "" if plan.role == "unified" else f", {plan.role} workers"
-    return printable(f"{plan.model or 'not named'}{role}{f' in {place}' if place else ''}")
+    return printable(f"{plan.model or 'An unnamed model'}{role}{f' in {place}' if place else ''}")
 
 
 def assumed_slots(slots: float | None) -> str:
