@@ -1,0 +1,64 @@
+"""Every `kvgauge` command in the manual parses, and those that need only the checkout run."""
+
+import argparse
+import importlib
+import importlib.util
+import re
+import shlex
+
+import pytest
+
+from kvgauge import cli
+from tests.support.places import ROOT
+
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+IN_CHECKOUT = re.compile(r"(?:tests|config|benchmarks|scripts)/[\w./*-]+")
+
+
+def commands_on(page):
+    """The words of each command in the page's `sh` blocks. A pipeline counts as several."""
+    for block in re.findall(r"(?ms)^```sh\n(.*?)^```", page.read_text()):
+        for line in block.replace("\\\n", " ").splitlines():
+            lexer = shlex.shlex(line, posix=True, punctuation_chars="|&>")
+            lexer.whitespace_split = True
+            words = []
+            for word in (*lexer, "|"):
+                if word in ("|", "&&", ">"):
+                    yield from [words] if words else []
+                    words = []
+                else:
+                    words.append(word)
+
+
+COMMANDS = list({shlex.join(words): words for page in PAGES for words in commands_on(page)}.values())
+OURS = [words[1:] for words in COMMANDS if words[0] in ("kvgauge", ".venv/bin/kvgauge")]
+# One that names a file of the checkout needs no engine and no Prometheus.
+SELF_CONTAINED = [words for words in OURS if any(map(IN_CHECKOUT.fullmatch, words)) and words[0] != "serve"]
+
+
+def test_the_manual_shows_every_command():
+    assert {words[0] for words in OURS} == set(cli.COMMANDS)
+
+
+@pytest.mark.parametrize("arguments", OURS, ids=" ".join)
+def test_it_parses(arguments, monkeypatch):
+    parsed: list[argparse.Namespace] = []
+    monkeypatch.setattr(
+        importlib.import_module(f"kvgauge.commands.{arguments[0].replace('-', '_')}"), "run", parsed.append
+    )
+    assert (cli.main(arguments), len(parsed)) == (0, 1)
+
+
+@pytest.mark.parametrize("arguments", SELF_CONTAINED, ids=" ".join)
+def test_it_runs(arguments, monkeypatch, capfd):
+    monkeypatch.chdir(ROOT)
+    assert cli.main([word.replace("$IMAGE", "my-registry/kvgauge:1") for word in arguments]) == 0
+    assert capfd.readouterr().out
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_files_and_modules_that_commands_name_exist(page):
+    paths = [word for words in commands_on(page) for word in words if IN_CHECKOUT.fullmatch(word)]
+    assert [path for path in paths if not any(ROOT.glob(path))] == []
+    modules = re.findall(r"python3? -m ((?:benchmarks|scripts)[\w.]*\w)", page.read_text())
+    assert [module for module in modules if not importlib.util.find_spec(module)] == []
