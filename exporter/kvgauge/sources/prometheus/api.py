@@ -23,7 +23,7 @@ _PAST_BASE = re.compile(r"(?:/api/v1(?:/query(?:_range)?)?|/graph|/query)?/*$")
 _TOO_LARGE = re.compile(r"too many|too long|exceed|limit|more than|timed out|timeout|deadline", re.IGNORECASE)
 _NO_POST = "kvgauge sends its queries by POST; is this a query API, and does any proxy before it allow that?"
 _ADVICE = {
-    401: "give a bearer token with --token-file or KVGAUGE_TOKEN, or a user and password in the URL; Mimir needs --tenant",
+    401: "give a token with --token-file or KVGAUGE_TOKEN, or a user and password in the URL; Mimir needs --tenant",
     403: "these credentials may not run queries; check them, and --tenant",
     404: "give the base URL, with any prefix, such as /prometheus for Mimir or /select/0/prometheus for vmselect",
     405: _NO_POST,
