@@ -105,3 +105,14 @@ def test_an_objective_barely_in_reach_buys_at_most_ten_times_the_replicas():
 def test_first_tokens_that_wait_behind_prompts_are_limited_by_prefill():
     model = replace(MODEL, slots=1000, objectives=Objectives(ttft=0.12))
     assert (model.limit, replace(model, slots=2).limit) == ("prefill", "slots")
+
+
+def test_a_batch_beyond_those_seen_pays_for_its_arithmetic_in_the_token_gap_too():
+    gpu = EngineModel(Cost(0.016, 0.00001, 0.00004), Shape(100, 100, 500, None), slots=1024, seen_batch=100)
+    assert gpu.token_gap(5) == approx(0.01601 / (1 - 5 * 0.009))  # 40 run at once
+    assert gpu.token_gap(20) == approx((0.01601 - 0.005) / (1 - 20 * 0.034))
+    assert replace(gpu, objectives=Objectives(itl=gpu.token_gap(20))).capacity == approx(20)
+
+
+def test_a_lighter_load_than_seen_has_no_range_of_latency():
+    assert len(set(forecast(replace(MODEL, slots=200, seen_batch=10), 2).token_gap)) == 1

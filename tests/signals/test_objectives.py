@@ -46,3 +46,11 @@ def test_attainment_claims_nothing_within_the_bucket_around_the_objective():
     counts, latency = dict(zip(*rank.reading.first_token[:2], strict=True)), rank.latency
     assert latency.counted_at == {"ttft": 1}
     assert latency.good["ttft"] == counts[1] < counts[2.5] == latency.counted["ttft"] - latency.bad["ttft"]
+
+
+def test_first_tokens_that_wait_for_a_decode_worker_are_not_the_prefill_workers_miss():
+    assert causes(ranks("systems/vllm-pd-backpressure-prefill", slo_ttft=1)) == {None}
+
+
+def test_an_engine_that_has_emptied_misses_nothing():
+    assert all(rank.reading.running for rank in ranks("systems/ray-serve-llm", slo_itl=0.045) if rank.latency.missed)

@@ -218,3 +218,8 @@ def test_rejected_drafts():
         0,
         approx(0.65, abs=0.03),
     )
+
+
+def test_one_slow_scrape_of_a_long_queue_shows_the_slot_limit():
+    blamed = [rank for rank in ranks("systems/vllm-dp", every=15) if rank.saturation.cause == "slots"]
+    assert {rank.workload.slots for rank in blamed} == {8}

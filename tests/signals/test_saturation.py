@@ -246,3 +246,12 @@ def test_a_counter_of_refusals_alone_does_not_hide_those_who_gave_up():
     engine.run(60, serves=10, running=20, gains={"arrived": 0})
     last = engine.run(70, serves=10, waiting=75, gains={"arrived": 0, "first_token_seconds": 30})[-1]
     assert last.saturation.ratio == approx(2.5, abs=0.2)
+
+
+def test_a_long_queue_that_still_grows_is_not_steady():
+    assert at_work().run(200, serves=10, waiting=lambda second: 10 * second)[-1].saturation.queue_trend == "growing"
+
+
+def test_a_nearly_empty_pool_is_never_the_cause():
+    ranks = Engine().run(30, serves=10, prompt=100, running=20, headroom=0.8, gains={"rejected": 5, "arrived": 15})
+    assert {rank.saturation.cause for rank in ranks} == {"slots"}

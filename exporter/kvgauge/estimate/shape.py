@@ -6,6 +6,8 @@ from kvgauge.estimate.flow import Flow
 from kvgauge.estimate.scales import CLEARLY_MORE, ENOUGH, HANDFUL, MEMORY, RARELY, SIGMAS
 from kvgauge.model.engine import Shape
 
+_USUAL_ANSWER = 256  # tokens; assumed until a request has ended, as short answers soon do
+
 
 class RecentShape:
     def __init__(self, lifetime: Flow) -> None:
@@ -62,6 +64,8 @@ class RecentShape:
         output = total.decoded / max(total.started - total.batch_growth / 2, total.started / 2)
         if total.finished > 0 and (cut_short or total.abandoned < total.finished):
             output = max(output, total.output_tokens / total.finished)
+        if total.decoded and not (total.finished or total.abandoned):
+            output = max(output, _USUAL_ANSWER)
         share = (prompt + output / 2) / capacity_tokens if capacity_tokens and self.counted else None
         if total.usage_by_running and total.running_squared >= HANDFUL:
             # The slope of usage against running requests. Full moments count most, as prefixes are then shared.

@@ -4,7 +4,7 @@ import math
 
 from kvgauge import limits
 from kvgauge.estimate.history import History
-from kvgauge.estimate.scales import HANDFUL, MOSTLY
+from kvgauge.estimate.scales import HANDFUL, MOSTLY, RECENT
 from kvgauge.model.engine import PREFILL_BOUND, Shape
 from kvgauge.rank import SlotsSource
 
@@ -72,4 +72,6 @@ def _keeps_out(peak: float, history: History, shape: Shape | None, prompt_share:
     if prompt_share >= (0.5 if short_answers else PREFILL_BOUND) or peak * pool_share > MOSTLY:
         return False
     at_peak = [point for point in history.points if point.fresh and point.running >= peak - 1]
-    return sum(point.running + point.waiting > peak for point in at_peak) >= 2 and stands_at(peak, history, shape)
+    # Between slow scrapes a second look is long in coming, and a real queue is proof enough.
+    looks = 1 if history.now.t - history.before.t > RECENT / 2 and history.now.waiting > HANDFUL else 2
+    return sum(point.running + point.waiting > peak for point in at_peak) >= looks and stands_at(peak, history, shape)

@@ -44,8 +44,13 @@ def forecast(model: EngineModel, rate: float) -> Forecast:
     models = [model]
     if model.batch > _FAR * model.seen_batch:
         models += [_with_decode_cost(model, _DECODE_COST_ERROR), _with_decode_cost(model, 1 / _DECODE_COST_ERROR)]
-    figures = zip(*((one.load(rate), one.token_gap(rate), one.first_token(rate)) for one in models), strict=True)
-    return Forecast(*(Range(min(values), values[0], max(values)) for values in figures))
+    running = rate * model.shape.output * model.token_gap(rate)
+    timed = models if running > _FAR * model.seen_batch else [model]  # latency is that of the batch at this rate
+    return Forecast(
+        _range([one.load(rate) for one in models]),
+        _range([one.token_gap(rate) for one in timed]),
+        _range([one.first_token(rate) for one in timed]),
+    )
 
 
 def changes(model: EngineModel, rate: float, hit_ratios: Mapping[float, float] | None = None) -> list[Change]:
@@ -54,6 +59,10 @@ def changes(model: EngineModel, rate: float, hit_ratios: Mapping[float, float] |
     cures = sorted(filter(None, options), key=lambda change: (change.pool or 1, change.forecast.load.likely))
     replicas = max(replicas_needed(model.load(rate)), 1)
     return [*cures, Change(forecast(model, rate / replicas), replicas=replicas)]
+
+
+def _range(values: list[float]) -> Range:
+    return Range(min(values), values[0], max(values))
 
 
 def _larger_batches(model: EngineModel, rate: float) -> Iterator[Change]:

@@ -114,9 +114,10 @@ class EngineModel:
 
     def token_gap(self, rate: float) -> float:
         """Mean ITL. Other requests' tokens take a share of the engine's time, and stretch each step by as much."""
-        alone, idle = self.cost.step + self.cost.decode, 1 - rate * self._own_seconds
-        at_full_batch = alone + (self.batch - 1) * self._own_seconds / max(self.shape.output, 1)
-        return min(alone / idle, at_full_batch) if idle > 0 else at_full_batch
+        at_full_batch = self._alone + (self.batch - 1) * self._own_seconds / max(self.shape.output, 1)
+        at_full_batch += (self.decode_cost_of_large_batch - self.cost.decode) * max(self.batch - self.seen_batch, 0)
+        gaps = (alone / (1 - rate * own) if rate * own < 1 else math.inf for alone, own in self._gap_terms)
+        return min(max(gaps), at_full_batch)
 
     def first_token(self, rate: float) -> float:
         """The 90th percentile of TTFT. Infinite at the throughput, where the queue grows without end."""
@@ -151,11 +152,24 @@ class EngineModel:
         """The engine time that a request takes and no batch can share."""
         return self.cost.seconds(self.shape.computed, self.shape.output, math.inf)
 
+    @property
+    def _alone(self) -> float:
+        return self.cost.step + self.cost.decode
+
+    @cached_property
+    def _gap_terms(self) -> list[tuple[float, float]]:
+        """ITL is the highest first / (1 - rate x second) of these: for batches like those seen, and for larger ones."""
+        terms = [(self._alone, self._own_seconds)]
+        if self.seen_batch < self.batch:
+            hidden = self.decode_cost_of_large_batch - self.cost.decode
+            terms.append((self._alone - hidden * self.seen_batch, self._own_seconds + hidden * self.shape.output))
+        return terms
+
     @cached_property
     def _rates_by_objective(self) -> dict[Objective, float]:
         (ttft, itl), rates = self.objectives, dict[Objective, float]()
         if itl and "itl" not in self.out_of_reach and self.token_gap(math.inf) > itl:
-            rates["itl"] = (1 - self.token_gap(0) / itl) / self._own_seconds
+            rates["itl"] = min((1 - max(alone, 0) / itl) / own for alone, own in self._gap_terms)
         if ttft and "ttft" not in self.out_of_reach:
             kept, missed = 0.0, self.throughput
             for _ in range(9):  # bisection, to within 0.2% of the throughput

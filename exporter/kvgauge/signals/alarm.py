@@ -30,17 +30,12 @@ class Alarm:
     ) -> bool:
         """`harm` is any other sign that requests suffer."""
         late = self._first_tokens_are_late(history, flow, estimate, tolerated)
-        if (
-            harm
-            or late
-            or self._queue_is_long(history, estimate, delay, tolerated)
-            or _someone_waited(history, tolerated)
-        ):
+        if harm or late or self._queue_is_long(history, delay, tolerated) or _someone_waited(history, tolerated):
             self._last_harm = history.now.t
         self._on = history.now.t - self._last_harm <= thresholds.HOLD + JITTER
         return self._on
 
-    def _queue_is_long(self, history: History, estimate: Estimate, delay: float | None, tolerated: float) -> bool:
+    def _queue_is_long(self, history: History, delay: float | None, tolerated: float) -> bool:
         now, age = history.now, history.now.t - history.gauges_read
         if delay is None:
             # A queue of under a tenth of the batch may be new requests at every look.
@@ -48,10 +43,8 @@ class Alarm:
                 history.queue_stood >= max(thresholds.HOLD, tolerated) and not 0 < now.waiting < RARELY * now.running
             )
             return (stands or now.waiting > max(now.running, HANDFUL)) and age < thresholds.OLDEST_PAGE
-        # With more demand than throughput, a queue of half the tolerance is about to be too long.
-        overloaded = estimate.model and (estimate.arrivals or 0) > estimate.model.throughput
         # The queue has been served since the gauge was read.
-        return delay - age >= tolerated * (thresholds.RELEASE if self._on or overloaded else 1)
+        return delay - age >= tolerated * (thresholds.RELEASE if self._on else 1)
 
     def _first_tokens_are_late(self, history: History, flow: Flow, estimate: Estimate, tolerated: float) -> bool:
         """First tokens report late, but they also see a queue that is inside the batch or hidden from the gauges."""

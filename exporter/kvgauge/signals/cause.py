@@ -41,7 +41,11 @@ def binding_limit(history: History, estimate: Estimate) -> Cause:
         return "kv"
     longest = max(point.waiting for point in points)
     if model and (not longest or (estimate.cost and model.queue_delay(longest) < REAL_WAIT / 2)):
-        return model.limit  # requests are refused or slowed before a queue forms
+        # Requests are refused or slowed before a queue forms. The model may not know the slot limit yet.
+        pool_is_roomy = max(point.usage for point in history.recent(RECENT)) < thresholds.POOL_IN_USE
+        if model.limit == "kv" and pool_is_roomy:
+            return "prefill" if estimate.prompt_share >= 0.5 else "slots"
+        return model.limit
     in_prefill = estimate.prompt_share >= PREFILL_BOUND and not estimate.overtaken
     if in_prefill and min(point.usage for point in points) < MOSTLY:
         return "prefill"

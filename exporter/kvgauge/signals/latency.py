@@ -6,7 +6,7 @@ from collections import deque
 
 from kvgauge.estimate.estimator import Estimate
 from kvgauge.estimate.history import History
-from kvgauge.estimate.scales import HANDFUL, RECENT
+from kvgauge.estimate.scales import HANDFUL, MEMORY, RECENT
 from kvgauge.model.engine import TTFT_QUANTILE, Objective, Objectives
 from kvgauge.rank import Latency
 from kvgauge.reading import Histogram
@@ -40,7 +40,10 @@ class LatencyWatch:
             rate = max(estimate.arrivals or 0, working)
             # An engine with time to spare that misses an objective does so for another reason than load.
             loaded = history.queue_outlasted_poll or model.load(rate) >= thresholds.HALF_LOADED
-            if late and loaded and "ttft" not in model.out_of_reach:
+            # Time spent blocked, as behind a full decode worker, is no lack of this engine's capacity.
+            blocked = history.flow(MEMORY).blocked_seconds > lately.first_token_seconds / 2
+            loaded = loaded and history.now.running + history.now.waiting > 0
+            if late and loaded and not blocked and "ttft" not in model.out_of_reach:
                 missed.append("ttft")
             slow = gap and gap > (self._objectives.itl or math.inf)
             if slow and loaded and "itl" not in model.out_of_reach:

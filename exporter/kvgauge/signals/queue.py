@@ -1,5 +1,7 @@
 """How long a request that arrives now would wait, and which way the queue is going."""
 
+import math
+
 from kvgauge.estimate.estimator import Estimate
 from kvgauge.estimate.history import History
 from kvgauge.estimate.scales import ENOUGH, MOSTLY, RARELY, RECENT
@@ -41,7 +43,8 @@ def queue_trend(history: History) -> Trend | None:
     if not now.waiting or earlier is now:
         return None
     change, later_change = now.waiting - earlier.waiting, now.waiting - halfway.waiting
-    if abs(change) <= max(RARELY * now.waiting, 1):
+    chance = math.sqrt(max(history.flow(RECENT).arrivals, 0))
+    if abs(change) <= max(min(RARELY * now.waiting, chance), 1):
         return "steady"
     if change * later_change <= 0:
         return None
