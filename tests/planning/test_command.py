@@ -5,6 +5,7 @@ import sys
 import huggingface_hub
 import pytest
 
+from kvgauge.planning.models.reader import read_architecture
 from kvgauge.planning.sizes import GIB
 from tests.support.places import DATA
 
@@ -153,7 +154,7 @@ def test_a_file_that_is_no_config(plan, tmp_path, content, reason):
         (("--model", LLAMA, "--headroom", "20%"), 2, "at least 1"),
         (("--model", LLAMA, "--kv-dtype", "fp7"), 2, "the nearest are fp"),
         (("--model", LLAMA, "--kv-memory", 40), 2, "needs a unit"),
-        (("--model", LLAMA, "--gpu", "l4"), 2, "needs --weights"),
+        (("--layers", 32, "--kv-heads", 8, "--head-dim", 128, "--gpu", "l4"), 2, "needs --weights"),
         (("--model", LLAMA, "--gpu", "t4", "--weights", "16GB"), 1, "no memory is left"),
         (("--model", LLAMA, "--context", "8k", "--rate", 8), 2, "--rate needs --latency or --gpu"),
         (("--model", LLAMA, "--slo-itl", "50ms"), 2, "--slo-itl needs --from or --prometheus-url or --rate"),
@@ -194,3 +195,34 @@ def test_a_hub_id_without_the_extra(plan, monkeypatch):
     status, _, errors = plan("--model", "owner/llama")
     assert status == 1
     assert "kvgauge[hub]" in errors
+
+
+def test_a_pool_that_holds_no_request_is_said_first(plan):
+    _, out, _ = plan("--model", LLAMA, "--kv-memory", "0.5GiB", "--context", "8k", "--concurrency", 4)
+    assert out.startswith("Not even one request of 8,192 tokens fits")
+
+
+def test_a_bare_config_is_enough_to_count_gpus(answer):
+    load = ("--model", LLAMA, "--gpu", "h100", "--context", "8k", "--output-tokens", 100, "--rate", "20/s")
+    guessed, told = answer(*load, "--latency", "2s"), answer(*load, "--weights", "16GB")
+    assert guessed["gpus"] == pytest.approx(told["gpus"], abs=1)
+    assert guessed["gpus"] >= 4
+    assert "rough guess" in " ".join(guessed["notes"])
+    assert "weights" not in " ".join(told["notes"])
+
+
+@pytest.mark.parametrize(
+    ("name", "shapes", "parameters"),
+    [
+        ("llama-3.1-8b", {"intermediate_size": 14336, "vocab_size": 128256}, 8.03e9),
+        ("llama-3.3-70b", {"intermediate_size": 28672, "vocab_size": 128256}, 70.6e9),
+        (
+            "qwen3-30b-a3b",
+            {"num_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": 768, "vocab_size": 151936},
+            30.5e9,
+        ),
+    ],
+)
+def test_the_weights_are_counted_from_a_whole_config(name, shapes, parameters):
+    config = json.loads((DATA / "pools" / f"{name}.json").read_text()) | shapes
+    assert read_architecture(config).weights.estimated_bytes == pytest.approx(2 * parameters, rel=0.01)

@@ -254,7 +254,8 @@ def test_the_precision_of_weights_and_activations(quantization, bits):
 
 
 def test_a_token_uses_the_published_share_of_a_mixture_of_experts():
-    weights = read_architecture(model("qwen3_moe", 48, hidden=2048, **EXPERTS)).weights
+    heads = {"num_attention_heads": 32, "num_key_value_heads": 4, "head_dim": 128}
+    weights = read_architecture(model("qwen3_moe", 48, hidden=2048, **EXPERTS) | heads).weights
     active = 1 - weights.expert_share * (1 - weights.experts_used)
     assert 30.5 * active == pytest.approx(3, abs=0.4)  # Qwen3-30B-A3B
 

@@ -55,6 +55,11 @@ def _drafter(question: Question) -> Iterator[str]:
 
 def _gpu(question: Question) -> Iterator[str]:
     gpu, budget = question.gpu, question.budget
+    if question.estimated_weights:
+        how = "estimated from the config, without any vision encoder or drafter"
+        if question.cache.model.weights.is_rough:
+            how = "only a rough guess, as the config gives no intermediate_size"
+        yield f"The weights' {format_bytes(question.estimated_weights)} are {how}. Pass --weights for their real size."
     if gpu and not gpu.sheet and gpu.name.lower().endswith("gb"):
         yield (
             f"--gpu {gpu.name} was read as {format_bytes(gpu.memory)}, since GB is 10^9 bytes on every flag. "

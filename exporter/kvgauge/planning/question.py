@@ -25,6 +25,7 @@ class Question:
     kv_memory: int | None = None  # on each GPU
     gpu: Gpu | None = None
     budget: Budget | None = None
+    estimated_weights: int | None = None  # in bytes, where only the config tells them
     serving: Serving | None = None
     tiers: Mapping[str, int] = field(default_factory=dict)
 

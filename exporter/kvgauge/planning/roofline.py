@@ -52,7 +52,7 @@ def cost(cache: Cache, sheet: DataSheet, weights: int, requests: Requests, batch
 
 def _weights_used(cache: Cache, weights: int, tokens: float) -> float:
     """The bytes of the weights that at least one of these tokens needs."""
-    _, _, expert_share, experts_used = cache.model.weights
+    expert_share, experts_used = cache.model.weights.expert_share, cache.model.weights.experts_used
     untouched: float = (1 - experts_used) ** tokens
     return weights * (1 - (expert_share or 0) * untouched)
 

@@ -130,7 +130,7 @@ def _memory(parser: argparse.ArgumentParser) -> None:
     add, either = group.add_argument, group.add_mutually_exclusive_group().add_argument
     either("--kv-memory", **_SIZE, help="KV memory on each GPU")
     either("--gpu", "--gpu-memory", type=_typed(parse_gpu), help=f"one of {', '.join(GPUS)}; or a GPU's memory")
-    add("--weights", **_SIZE, help="all the weights (read from a folder or the hub if not given)")
+    add("--weights", **_SIZE, help="all the weights (default: from the files, or else the config)")
     shares = ("--gpu-utilization", "--gpu-memory-utilization", "--mem-fraction-static")
     add(*shares, **_SHARE, help="what the engine may use of a GPU (the engine's default)")
     add("--overhead", type=_typed(sizes.parse_bytes), metavar="SIZE", help="working memory within that share")

@@ -20,9 +20,12 @@ from kvgauge.sources.checkpoint import load_architecture, weights_bytes
 
 def read_question(options: argparse.Namespace, chosen: Settings) -> Question:
     requests, cache, gpu = _requests(options), _cache(options), options.gpu
-    room = serving = None
+    room = serving = estimated = None
     if gpu:
-        weights = _weights(options)
+        known = _weights(options)
+        estimated = None if known else cache.model.weights.estimated_bytes
+        if not (weights := known or estimated):
+            raise UsageError("--gpu needs --weights: parameters x bytes each, so 16GB for 8 billion in 16 bits")
         room = budget(cache, gpu, weights, options.gpu_utilization, options.overhead)
         if not roofline.why_unknown(cache, gpu):
             slots = chosen.max_concurrency or engine_defaults.slots(cache.engine, gpu)
@@ -43,6 +46,7 @@ def read_question(options: argparse.Namespace, chosen: Settings) -> Question:
         kv_memory=room.kv_memory() if room else options.kv_memory,
         gpu=gpu,
         budget=room,
+        estimated_weights=estimated,
         serving=serving,
         tiers={name: size for name, size in (("host", options.host_memory), ("disk", options.disk)) if size},
     )
@@ -83,12 +87,12 @@ def _requests(options: argparse.Namespace) -> Requests | None:
     return requests
 
 
-def _weights(options: argparse.Namespace) -> int:
+def _weights(options: argparse.Namespace) -> int | None:
     if options.weights:
         return int(options.weights)
     weights: int | None = options.model and weights_bytes(options.model)
     if not weights:
-        raise UsageError("--gpu needs --weights: parameters x bytes each, so 16GB for 8 billion in 16 bits")
+        return None
     speculation = options.speculative_config
     has_own_weights = speculation and speculation.model not in (None, options.model)
     return weights + ((weights_bytes(speculation.model) or 0) if has_own_weights else 0)

@@ -60,6 +60,9 @@ class Weights(NamedTuple):
     # Of the weights, the share in routed experts. None for a mixture of experts whose shape the config omits.
     expert_share: float | None = 0
     experts_used: float = 1  # the share of the experts that one token uses
+    # Counted from the config's shapes, for when neither the files nor --weights tell the size.
+    estimated_bytes: int | None = None
+    is_rough: bool = False  # the config does not give the MLP's size
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from kvgauge.planning.sizing import Sizing
 from kvgauge.planning.tiers import Tier
 
 _ALWAYS_SHOWN = ("compression", "sharing", "headroom")
+_MOSTLY = 0.75  # of the time in prefill; no batch size can then add more than a third
 
 
 def describe_sizing(sizing: Sizing) -> Iterator[RenderableType]:
@@ -29,6 +30,8 @@ def describe_sizing(sizing: Sizing) -> Iterator[RenderableType]:
 
 
 def _replicas(sizing: Sizing) -> Iterator[str]:
+    if sizing.requests_that_fit == 0:
+        yield f"Not even one request of {sizing.context_tokens:,} tokens fits. Raise --tensor-parallel, or the memory."
     if not (sizing.replicas and sizing.gpus):
         return
     replicas = f"{count(sizing.replicas, 'replica')} ({count(sizing.gpus, 'GPU')})"
@@ -43,10 +46,13 @@ def _replicas(sizing: Sizing) -> Iterator[str]:
 
 def _compute(compute: Compute) -> Iterator[str]:
     slots = f" ({compute.slots:,}; see --max-concurrency)" if compute.limit == "slots" else ""
+    held = f", and is then held back by {CAUSES[compute.limit]}{slots}"
+    if compute.limit in ("kv", "slots") and compute.prefill_share > _MOSTLY:
+        held = ", so a larger batch would add little"
     yield (
         f"It brings {number(compute.prompt_tokens_per_second)} prompt tokens/s. A replica serves about "
         f"{number(compute.capacity_per_second)} requests/s, with {percent(compute.prefill_share)} of its time in "
-        f"prefill, and is then held back by {CAUSES[compute.limit]}{slots}."
+        f"prefill{held}."
     )
     yield (
         f"On {count(compute.replicas, 'replica')}, expect a load of {compute.load:.2f}, TTFT of "
