@@ -18,6 +18,7 @@ def _by_marker() -> dict[str, frozenset[str]]:
 # For each marker, all that is read from a server that has it.
 FAMILIES = _by_marker()
 ALL_FAMILIES = frozenset[str]().union(*FAMILIES.values())
+EXAMPLES = "vllm:num_requests_running, sglang:num_running_reqs"  # of markers, for messages
 
 
 def is_routers(name: str, labels: Labels) -> bool:
@@ -30,5 +31,6 @@ def is_frontends(name: str) -> bool:
     return name.startswith("dynamo_frontend_")
 
 
-def is_dynamo_workers(name: str) -> bool:
+def is_behind_frontend(name: str) -> bool:
+    """Dynamo's workers."""
     return name.startswith("dynamo_component_")

@@ -6,6 +6,7 @@ from operator import itemgetter
 
 from msgspec.structs import replace
 
+from kvgauge.engines import families
 from kvgauge.page.servers import Origin, Pairs
 from kvgauge.scrape import Facts, Scrape
 from kvgauge.settings import Settings
@@ -19,7 +20,7 @@ from kvgauge.sources.prometheus.targets import Finder, Target
 _SEARCH_SECONDS = 7200  # of a past range, searched for engines at once; it is the length of Prometheus's blocks
 _SHORTEST_SEARCH = 60
 _SAMPLES_IN_MEMORY = 300_000
-_SERIES_PER_MARKER = 35  # about as many as are read from vLLM and SGLang
+_SERIES_PER_MARKER = 35  # about as many as are read from the engines with the most
 _USUAL_INTERVAL = 15.0
 # Nothing is shown until recent history has been read, so a large fleet gets less: this many scrapes in all,
 _RECENT_SCRAPES = 3000
@@ -87,8 +88,8 @@ class Reader:
         times = " to ".join(f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M:%S}" for time in (since, until))
         return PrometheusError(
             f"{self.api.name} has no engine's series{matching} from {times} UTC. It was asked for "
-            f"vllm:num_requests_running, sglang:num_running_reqs and the like. To find them, {loosen}"
-            f"check that it scrapes the engines' /metrics, or map other names with metric_names. "
+            f"{families.EXAMPLES} and the like. To find them, {loosen}"
+            "check that it scrapes the engines' /metrics, or map other names with metric_names. "
             f"If they ran before then, {advice}"
         )
 

@@ -106,7 +106,7 @@ class Finder:
 def _of_engines(markers: Iterable[dict[str, str]]) -> list[dict[str, str]]:
     """Without the series that count the engines' requests a second time."""
     kept = [labels for labels in markers if not families.is_routers(labels.get("__name__", ""), restored(labels))]
-    workers = {_place(labels) for labels in kept if families.is_dynamo_workers(labels.get("__name__", ""))}
+    workers = {_place(labels) for labels in kept if families.is_behind_frontend(labels.get("__name__", ""))}
     return [
         labels
         for labels in kept
