@@ -139,3 +139,13 @@ def test_no_hit_rate_is_told_of_a_load_balanced_url():
 def test_evicted_conversations_get_a_larger_pool_under_an_itl_slo_too():
     incident = story_of(run("vllm-0.36.0-agents", slo_itl=0.045)).incidents[-1]
     assert (incident.kind, incident.finding.next_step[:19]) == ("saturated", "Enlarge the KV pool")
+
+
+def test_tokens_that_wait_behind_prompts_may_be_cured_by_a_larger_pool():
+    (incident,) = story_of(run("chat-small-pool", slo_itl=0.045)).incidents
+    assert "larger KV pool" in incident.finding.next_step
+
+
+def test_a_passing_queue_is_not_the_worst_moment_of_a_missed_slo():
+    (incident,) = story_of(run("slow-decode", slo_itl=0.045)).incidents
+    assert "queue" not in incident.finding.verdict

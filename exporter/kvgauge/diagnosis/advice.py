@@ -13,6 +13,7 @@ from kvgauge.model.engine import EngineModel
 from kvgauge.rank import Cause, Rank
 
 _SMALLEST_RAISE = 1.5  # times the slot limit
+_LONG_PROMPTS = 10  # times the output
 _MUCH_LARGER = 8  # times the present batch
 _NOTICEABLE = 0.9  # of the present load
 
@@ -38,7 +39,7 @@ def advise(rank: Rank, cache: Finding, flags: Flags) -> tuple[str, list[Remedy]]
             remarks.append(_on_larger_caches(rank, flags) if cause == "kv" and rank.cache.has_evicted else None)
         elif first := _for_the_limit(rank, cause, flags):
             options.insert(0, first)
-        elif cause == "prefill":
+        elif cause == "prefill" or (cause == "decode" and _is_mostly_prompts(rank)):
             remarks += [_on_hidden_slot_limit(rank, flags), _on_larger_caches(rank, flags)]
     if rank.reading.role == "decode" and rank.saturation.saturated:
         remarks.append("More requests may be waiting at the prefill workers, so this may not be enough.")
@@ -53,6 +54,11 @@ def _changes(rank: Rank, model: EngineModel, load: float, cause: Cause | None) -
         options = [one for one in options if one.hit_ratio or not one.pool or one.slots]
     worth_it = _NOTICEABLE * load
     return [one for one in options if one.replicas or (_lifts(one, cause) and one.forecast.load.likely < worth_it)]
+
+
+def _is_mostly_prompts(rank: Rank) -> bool:
+    """Slow tokens then wait mainly behind prefill, which a cache could save."""
+    return (rank.workload.computed_tokens or 0) > _LONG_PROMPTS * (rank.workload.output_tokens or math.inf)
 
 
 def _lifts(change: Change, cause: Cause | None) -> bool:
@@ -130,5 +136,5 @@ def _on_larger_caches(rank: Rank, flags: Flags) -> str:
         hits, best = percent(cache.hit_ratio), percent(max(cache.potential_hit_ratios.values()))
         return f"A larger cache would help, but not enough: hit rate from {hits} to at most {best}."
     events = " With --kv-events, kvgauge can tell." if flags.kv_events and not cache.potential_hit_ratios else ""
-    subject = "A larger KV pool" if (rank.saturation.cause or rank.workload.limit) == "prefill" else "Even so, it"
+    subject = "Even so, it" if (rank.saturation.cause or rank.workload.limit) == "kv" else "A larger KV pool"
     return f"{subject} may be the cure, if prompts repeat but are evicted before they return.{events}"

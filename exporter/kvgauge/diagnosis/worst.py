@@ -43,6 +43,8 @@ class Worst(Generic[T]):
 
 
 def overload_harm(rank: Rank) -> float:
-    """Requests that wait or are lost. It is 0 while a queue drains, as the overload itself is over by then."""
+    """Requests that wait too long or are lost. It is 0 while a queue drains, as the overload itself is over by then."""
     lost = rank.workload.refused_per_second + rank.workload.abandoned_per_second
-    return 1 + (rank.reading.waiting or 0) + lost if load_state(rank) == "saturated" else 0
+    delay = rank.saturation.queue_delay
+    is_passing = delay is not None and delay < (rank.saturation.tolerated_delay or 0)
+    return 1 + (0 if is_passing else rank.reading.waiting or 0) + lost if load_state(rank) == "saturated" else 0
