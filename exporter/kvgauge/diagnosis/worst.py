@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Generic, TypeVar
 
-from kvgauge.diagnosis.states import load_state
+from kvgauge.diagnosis.states import demand, load_state
 from kvgauge.rank import Cause, Rank
 
 SAME_INCIDENT = 10.0  # trouble that returns within this many seconds never went away
@@ -47,4 +47,8 @@ def overload_harm(rank: Rank) -> float:
     lost = rank.workload.refused_per_second + rank.workload.abandoned_per_second
     delay = rank.saturation.queue_delay
     is_passing = delay is not None and delay < (rank.saturation.tolerated_delay or 0)
-    return 1 + (0 if is_passing else rank.reading.waiting or 0) + lost if load_state(rank) == "saturated" else 0
+    harm = 1 + (0 if is_passing else rank.reading.waiting or 0) + lost
+    # Demand far below capacity does not explain a queue, so the estimates of that moment make poor advice.
+    load = demand(rank)
+    explained = 1 if load is None else min(max(load, 0.01), 1)
+    return harm * explained if load_state(rank) == "saturated" else 0
