@@ -106,7 +106,7 @@ class _Subscription:
             with suppress(zmq.Again):
                 while time.thread_time() < cpu_limit and time.monotonic() < period_ends:
                     if not self._stream.receive(socket.recv_multipart()):
-                        self.warn("a message is not in the form of vLLM's or SGLang's KV events")
+                        self.warn("a message is not in a known form of KV events")
                     self.counts = self._stream.counts()
             if time.thread_time() >= cpu_limit:
                 self.warn("more messages come than kvgauge may spend CPU on, so some are left out")
