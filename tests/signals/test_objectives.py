@@ -54,3 +54,8 @@ def test_first_tokens_that_wait_for_a_decode_worker_are_not_the_prefill_workers_
 
 def test_an_engine_that_has_emptied_misses_nothing():
     assert all(rank.reading.running for rank in ranks("systems/ray-serve-llm", slo_itl=0.045) if rank.latency.missed)
+
+
+def test_a_tight_objective_for_first_tokens_allows_its_tenth_of_late_ones():
+    # The clients' 90th percentile was 0.11 s and 0.17 s in these steps.
+    assert causes(ranks(WIDE, 0, 95, slo_ttft=0.25)) == {None}

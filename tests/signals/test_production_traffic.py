@@ -223,3 +223,7 @@ def test_rejected_drafts():
 def test_one_slow_scrape_of_a_long_queue_shows_the_slot_limit():
     blamed = [rank for rank in ranks("systems/vllm-dp", every=15) if rank.saturation.cause == "slots"]
     assert {rank.workload.slots for rank in blamed} == {8}
+
+
+def test_a_burst_that_is_gone_in_two_seconds_is_no_incident():
+    assert causes(ranks("gpu/b200-chat-tp1-c128", 0, 60)) == {None}

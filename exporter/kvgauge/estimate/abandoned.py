@@ -24,11 +24,8 @@ class AbandonedRequests:
 
     def added_to(self, flow: Flow, history: History, now: Reading) -> Flow:
         """`history` ends at the reading before this flow."""
-        if (
-            now.running is None
-            or flow.guessed
-            or not (flow.progress or flow.admitted or now.requests != history.reading.requests or not now.requests)
-        ):
+        moved = flow.progress or flow.admitted or now.requests != history.reading.requests
+        if now.running is None or flow.guessed or (now.requests and not moved):
             self._before_first_token.count += flow.received * self._requests / self._calls - flow.arrivals
             return flow  # gauges that stand still explain nothing
         # More requests have had a first token and no end than the engine still holds.
@@ -81,19 +78,15 @@ class _Missing:
 def _left_the_queue(flow: Flow, history: History) -> float:
     """Little's law: a level queue holds the arrivals of one wait. If it holds more, some left unseen."""
     lately, whole = history.flow(RECENT / 2), history.flow(MEMORY)
-    if (
-        not (lately.started and whole.started >= ENOUGH and whole.seconds > RECENT)
-        or whole.preemptions
-        or history.queue_stood < whole.seconds
-    ):
+    has_stood = history.queue_stood >= whole.seconds > RECENT
+    if not (has_stood and lately.started and whole.started >= ENOUGH) or whole.preemptions:
         return 0
-    waits = lately.first_token_seconds / lately.started, whole.first_token_seconds / whole.started
+    shorter, wait = sorted(part.first_token_seconds / part.started for part in (lately, whole))
     # In a queue that grows or that drains a burst, the wait grows by up to a second each second.
-    if not REAL_WAIT <= min(waits) <= history.queue_stood / 2 or max(waits) - min(waits) > min(
-        (CLEARLY_MORE - 1) * min(waits), RECENT / HANDFUL
-    ):
+    is_level = wait <= min(CLEARLY_MORE * shorter, shorter + RECENT / HANDFUL)
+    if not (is_level and REAL_WAIT <= shorter <= history.queue_stood / 2):
         return 0
-    arrivals, seen = whole.waiting_seconds / max(waits), whole.arrivals - whole.abandoned
+    arrivals, seen = whole.waiting_seconds / wait, whole.arrivals - whole.abandoned
     if seen < whole.started / 2 or arrivals < CLEARLY_MORE * max(seen, whole.started):  # it drains, or is explained
         return 0
     return (arrivals - seen) * flow.seconds / whole.seconds

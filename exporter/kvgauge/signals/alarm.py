@@ -13,10 +13,10 @@ def tolerated_delay(setting: float | None, estimate: Estimate) -> float:
     model = estimate.timed_model
     if setting or not model:
         return setting or thresholds.TOLERATED_DELAY
-    if model.objectives.ttft and "ttft" not in model.out_of_reach:
-        return model.objectives.ttft - model.first_token(0)
     # Any busy engine makes a request wait for a few other prompts.
-    return max(thresholds.TOLERATED_DELAY, HANDFUL * model.cost.prefill * model.shape.computed)
+    usual = max(thresholds.TOLERATED_DELAY, HANDFUL * model.cost.prefill * model.shape.computed)
+    # An objective allows some late requests, so a tight one is judged over many of them, in latency.py.
+    return max(usual, (model.objectives.ttft or 0) - model.first_token(0))
 
 
 class Alarm:
@@ -38,11 +38,11 @@ class Alarm:
     def _queue_is_long(self, history: History, delay: float | None, tolerated: float) -> bool:
         now, age = history.now, history.now.t - history.gauges_read
         if delay is None:
-            # A queue of under a tenth of the batch may be new requests at every look.
-            stands = (
-                history.queue_stood >= max(thresholds.HOLD, tolerated) and not 0 < now.waiting < RARELY * now.running
-            )
-            return (stands or now.waiting > max(now.running, HANDFUL)) and age < thresholds.OLDEST_PAGE
+            passing = 0 < now.waiting < RARELY * now.running  # so short a queue may be new requests at every look
+            stands = history.queue_stood >= max(thresholds.HOLD, tolerated) and not passing
+            just_formed = not history.queue_stood and 0 < now.t - history.before.t < tolerated
+            is_long = now.waiting > max(now.running, HANDFUL) and not just_formed
+            return (stands or is_long) and age < thresholds.OLDEST_PAGE
         # The queue has been served since the gauge was read.
         return delay - age >= tolerated * (thresholds.RELEASE if self._on else 1)
 
