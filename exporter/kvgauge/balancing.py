@@ -49,14 +49,20 @@ class BalancerCheck:
         falls = [fall for fall in self._falls if fall]
         self._falls.append((before, now) if now < before else None)
         if now < before:
-            # A restart loses its counts. Engines of a like age differ by little, and each of them keeps counting up.
-            return self._pages_to_go > 0 or any(high / 2 < low <= now and high <= before for high, low in falls)
+            return self._pages_to_go > 0 or any(_is_repeated(fall, before, now) for fall in falls)
         # In one step, the counts are back to just past where they were before a fall.
         return any(before < high / 2 and 0 <= now - high < (now - before) / 10 for high, _ in falls)
 
 
 def is_another_process(started: float | None, other: float | None) -> bool:
     return started is not None and other is not None and abs(started - other) > _START_TIME_JITTER
+
+
+def _is_repeated(fall: tuple[float, float], before: float, now: float) -> bool:
+    """Whether the fall from `before` to `now` is an earlier one again, between two engines that have kept counting."""
+    high, low = fall
+    # A restart would have lost most of the count, and two restarts rarely leave nearly the same.
+    return high <= before and low <= now and (low > high / 2 or now < 1.25 * low)
 
 
 def _tokens(reading: Reading) -> float:

@@ -51,6 +51,7 @@ class Monitor:
         with self._lock:
             if scrape.new_run or scrape.t < self.assessment.t:
                 self._begin_run()
+                self.assessment = replace(self.assessment, last_success=None)
             self._facts = scrape.facts or self._facts
             if scrape.failure or scrape.status != 200:
                 self.assessment = self._failed(scrape, *failure_of(scrape))

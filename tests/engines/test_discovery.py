@@ -92,6 +92,7 @@ def test_each_engine_is_found_from_its_base_url_and_asked_for_nothing_twice_but_
         ("/llm-metrics", "/llm-metrics", "/metrics"),
         ("/llm-metrics/metrics", "/llm-metrics", "/metrics"),
         ("/metrics/team-a/v1", "/metrics/team-a", "/metrics"),
+        ("/team/metrics", "/team/metrics", "/metrics"),
         ("/engine_metrics.txt", "", "/engine_metrics.txt"),
     ],
 )

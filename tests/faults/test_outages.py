@@ -2,6 +2,8 @@
 
 import asyncio
 import gzip
+import itertools
+import json
 import random
 import time
 from contextlib import aclosing
@@ -9,6 +11,7 @@ from contextlib import aclosing
 import pytest
 from pytest import approx
 
+from kvgauge.fleet.history import recorded
 from kvgauge.outputs.exposition import metrics_page
 from kvgauge.pipeline import Monitor
 from kvgauge.scrape import Scrape
@@ -19,6 +22,7 @@ from kvgauge.sources.pages import read_pages
 from kvgauge.sources.recording import read_recording
 from tests.engines import renderers as r
 from tests.faults.engines import PAGE, hang
+from tests.people.runs import glance_at
 from tests.support.pages import RECORDINGS, Exported
 from tests.support.places import DATA
 from tests.support.processes import StandIn
@@ -159,6 +163,19 @@ def test_engines_that_answer_at_random_are_told_until_one_is_left(ages, tell_sta
     assert seen[-1].up
 
 
+@pytest.mark.parametrize("ages", list(itertools.permutations((200, 3000, 5000))))
+def test_three_engines_that_answer_in_turn_and_tell_no_start_time_are_told_at_a_glance(ages):
+    scrapes = list(pages(*(ages[t % 3] + t for t in range(20))))
+    assert {one.outage for one in replay(scrapes)[6:]} == {"balanced"}
+    assert glance_at(scrapes, 0).headline.state == "load_balanced"
+
+
+def test_a_glance_goes_on_after_counters_fall_on_its_second_page():
+    turns = pages(*((5000, 4000)[t % 2] + t for t in range(8)))
+    every_three_seconds = [Scrape(3 * scrape.t, 200, scrape.body) for scrape in turns]
+    assert glance_at(every_three_seconds, 0).headline.state == "load_balanced"
+
+
 @pytest.mark.parametrize("life", [3, 10, 25])
 def test_an_engine_that_keeps_restarting_is_no_load_balancer(life):
     assert all(one.up for one in replay(pages(*(t % life for t in range(80)))))
@@ -175,6 +192,25 @@ def test_joined_recordings_replay_as_their_parts_do(tmp_path, second_part):
     for joined, alone in zip(both, first + second, strict=True):
         assert joined.ranks[0].saturation.saturated == alone.ranks[0].saturation.saturated
         assert joined.ranks[0].saturation.ratio == approx(alone.ranks[0].saturation.ratio, abs=0.05)
+
+
+def written(path, *lines):
+    path.write_text("".join(json.dumps({"status": 200, "body": PAGE, **line}) + "\n" for line in lines))
+    return path
+
+
+def test_joined_recordings_of_different_fleets_keep_their_own_clock_times(tmp_path):
+    began = {"a": 1_000_000, "b": 1_000_000, "c": 2_000_000}
+    turns = [("a", 0), ("a", 30), ("b", 29), ("c", 0), ("c", 15)]  # b is a new pod whose first scrape is stored late
+    path = written(tmp_path / "both", *({"t": t, "time": began[pod] + t, "labels": {"pod": pod}} for pod, t in turns))
+    seen = list(recorded(path, Settings()))
+    assert [one.time for one in seen] == [began[pod] + t for pod, t in turns]
+    assert [one.t for one in seen] == [0, 30, 29, 31, 46]
+
+
+def test_an_engine_that_never_answered_is_not_down_since_the_recording_before(tmp_path):
+    path = written(tmp_path / "both", {"t": 0}, {"t": 1}, {"t": 0, "status": 0})
+    assert replay(read_recording(path))[-1].last_success is None
 
 
 def saved(path):

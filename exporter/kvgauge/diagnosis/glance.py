@@ -12,6 +12,7 @@ _LONGEST = UNTIMED_PROMPT + USUAL_SECONDS  # it can take this long to tell a sta
 class Glance:
     def __init__(self) -> None:
         self._tokens: list[object] = []
+        self._watched, self._restarted = -1.0, 0.0
 
     def is_enough(self, assessment: Assessment) -> bool:
         ranks = assessment.ranks
@@ -21,9 +22,14 @@ class Glance:
             for rank, now, before in zip(ranks, tokens, self._tokens, strict=False)
         )
         self._tokens = tokens
+        # What looks like a restart may be a load balancer, which takes more pages to tell. So the watch begins again.
+        watched = max((rank.watched for rank in ranks), default=0)
+        if ranks and watched <= self._watched:
+            self._restarted = assessment.t
+        self._watched = watched
         # Gauges that are refreshed on a timer show nothing new until it has run.
         needed = _LONGEST if may_be_stalled else max([USUAL_SECONDS, *(rank.reading.pace.period for rank in ranks)])
-        return not assessment.up or assessment.t >= min(needed, _LONGEST) - 0.05
+        return not assessment.up or assessment.t >= min(self._restarted + needed, _LONGEST) - 0.05
 
 
 def _has_work(rank: Rank) -> bool:

@@ -31,18 +31,25 @@ def read_recording(path: Path, progress: Callable[[int], object] = int) -> Itera
     """
     offset = end = 0.0
     last_times: dict[frozenset[tuple[str, str]], float] = {}  # by server
-    joined = False
+    joined, last = False, None
     for scrape in _scrapes(path, progress):
         server = frozenset((scrape.labels or {}).items())
-        if scrape.t < last_times.get(server, 0):
+        if scrape.t < last_times[server] if server in last_times else _began_apart(last, scrape):
             offset, joined = end + _SECONDS_BETWEEN_RUNS - scrape.t, True
             last_times.clear()
         is_first = server not in last_times
-        last_times[server] = scrape.t
+        last_times[server], last = scrape.t, scrape
         if joined:
             scrape = replace(scrape, t=scrape.t + offset, new_run=is_first or None)
         end = max(end, scrape.t + scrape.took)
         yield scrape
+
+
+def _began_apart(last: Scrape | None, scrape: Scrape) -> bool:
+    """Tells another fleet's recording from a new pod in this one: all servers in a recording share one start."""
+    if last is None or last.time is None or scrape.time is None or scrape.t >= last.t:
+        return False
+    return abs((scrape.time - scrape.t) - (last.time - last.t)) > _SECONDS_BETWEEN_RUNS
 
 
 def _scrapes(path: Path, progress: Callable[[int], object]) -> Iterator[Scrape]:

@@ -80,10 +80,12 @@ def sites_of(client: Client) -> list[Site]:
         if safe := adapter.safe_query(given.params):
             given = given.copy_merge_params(safe)
     path = given.raw_path.decode().partition("?")[0].rstrip("/")
-    if page := max((known for known in _PAGE_PATHS if path.endswith(known)), key=len, default=None):
-        # A plain /metrics may be what a user guessed, and is no safer to read than a base URL.
-        return [Site(client, given, path.removesuffix(page), None if page == "/metrics" else given)]
     as_prefix = Site(client, given, path.removesuffix("/v1"))  # an OpenAI client's base URL ends in /v1
+    if page := max((known for known in _PAGE_PATHS if path.endswith(known)), key=len, default=None):
+        root = path.removesuffix(page)
+        # A plain /metrics may be what a user guessed, and is no safer to read than a base URL.
+        as_page = Site(client, given, root, None if page == "/metrics" else given)
+        return [as_page, as_prefix] if root else [as_page]  # a proxy's prefix, such as /team/metrics, may end likewise
     if last := _PAGE_OR_PREFIX.search(path):
         return [Site(client, given, path[: last.start()], given), as_prefix]
     return [as_prefix]
