@@ -117,6 +117,7 @@ def test_watch_gives_lines_to_a_pipe():
         (["inspect", RETRIES[0], "--interval", "0"], 2, "not a length of time"),
         (["replay", RETRIES[0]], 1, "not a scrape of a recording"),
         (["replay", OVERLOAD, "--start", "nan"], 2, "Unix time"),
+        (["replay", OVERLOAD, "--start", "noon"], 2, "'noon' is not a Unix time"),
         (["demo", "--speed", "0"], 2, "not a number from"),
         (["demo", "--listen", "nowhere"], 2, "HOST:PORT"),
     ],
@@ -126,6 +127,23 @@ def test_mistakes_are_named(command, arguments, status, words):
     assert done.returncode == status
     assert words in done.stderr
     assert "Traceback" not in done.stderr
+
+
+def test_a_recording_is_not_taken_for_a_page_that_was_cut(command, tmp_path, caplog):
+    path = tmp_path / "run"
+    path.write_bytes(gzip.compress(b'{"t": 0, "status": 200, "body": ""}\n', compresslevel=0, mtime=0) + b"\nx")
+    assert "give a recording to kvgauge replay" in command("inspect", path).stderr
+    assert not caplog.messages
+
+
+def test_replay_tells_how_full_a_cache_store_was(command):
+    told = command("replay", DATA / "systems" / "mooncake-disk" / "scrapes.jsonl.gz").stdout
+    assert "the cache store was never down" in told
+    assert "unknown" not in told
+    peaks = {tier: int(share) for tier, share in re.findall(r"(\w+) tier +(\d+)% full", told)}
+    # The run ended with 113 of 128 MiB of memory in use, and 208 of 512 MiB of disk.
+    assert 88 <= peaks["Host"] <= 100
+    assert peaks["Disk"] == 41
 
 
 def test_files_are_inspected_without_the_network_libraries():

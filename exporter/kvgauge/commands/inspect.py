@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import aclosing
 from pathlib import Path
 
-from kvgauge import settings
+from kvgauge import limits, settings
 from kvgauge.commands.sources import is_url
 from kvgauge.diagnosis.engine import diagnose
 from kvgauge.diagnosis.findings import Diagnosis
@@ -54,7 +54,9 @@ def run(options: argparse.Namespace) -> None:
         if options.watch or options.duration:
             raise UsageError("--watch and --duration need a URL")
         diagnoses = _diagnoses(_from_pages(options, settings.load(options)))
-        advice = "A recording goes to `kvgauge replay`." if options.sources[-1].endswith((".jsonl", ".gz")) else None
+        # A long recording is refused for its size, before anything shows what it is.
+        too_large = diagnoses[0].assessment.problem == limits.too_large(limits.PAGE_BYTES)
+        advice = "If it is a recording, use `kvgauge replay`." if too_large else None
 
     any_up, worst = any(diagnosis.assessment.up for diagnosis in diagnoses), diagnoses[0].assessment
     if not options.watch and (any_up or options.format != "table"):

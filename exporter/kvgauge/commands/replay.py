@@ -2,6 +2,7 @@ import argparse
 import json
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
@@ -26,7 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="the incidents as a table or as JSON, or every sample as OpenMetrics",
     )
     parser.add_argument(
-        "--start", type=float, metavar="UNIX_TIME", help="when the recording began (default: as recorded, or 0)"
+        "--start", type=_unix_time, metavar="UNIX_TIME", help="when the recording began (default: as recorded, or 0)"
     )
     period.add_flags(parser)
     signals = "window", "tolerated_delay", "max_concurrency", "slo_ttft", "slo_itl"
@@ -54,11 +55,16 @@ def run(options: argparse.Namespace) -> None:
         show(incident_report(chronicle.story()))
 
 
+def _unix_time(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= (seconds := float(text)) < _LATEST_START:
+            return seconds
+    raise argparse.ArgumentTypeError(f"{text!r} is not a Unix time in seconds, such as 1767225600")
+
+
 def _assessments(options: argparse.Namespace) -> Iterator[Assessment]:
     chosen = settings.load(options)
     period.check_source(options, "a recording", options.file)
-    if not 0 <= (options.start or 0) < _LATEST_START:
-        raise UsageError("--start is a Unix time in seconds, such as 1767225600")
     if options.file:
         return history.recorded(options.file, chosen, options.start)
     if not chosen.prometheus_url:

@@ -9,9 +9,11 @@ from kvgauge.diagnosis.cache import cache_finding
 from kvgauge.diagnosis.engine import ranks_with_caches
 from kvgauge.diagnosis.findings import Finding
 from kvgauge.diagnosis.names import RankKey, rank_key, server_name, subject
+from kvgauge.diagnosis.states import load_state
 from kvgauge.diagnosis.trouble import INCIDENT_KINDS, Kind, Moment, Trouble, troubles
 from kvgauge.diagnosis.waits import Waits
 from kvgauge.diagnosis.worst import SAME_INCIDENT
+from kvgauge.rank import Rank
 
 MOST_INCIDENTS = 200
 # Any burst brings these for a moment, so they are told only if they last.
@@ -47,6 +49,8 @@ class Story:
     load_known: bool  # without it, having no incident says nothing
     highest_raw_usage: float | None
     cache: Finding | None  # the state that held longest
+    only_stores: bool  # every server is a cache store, which has no load
+    fullest_tiers: dict[str, float]  # the highest usage of each cache tier, such as host and disk
 
 
 class IncidentLog:
@@ -147,6 +151,8 @@ class Chronicle:
         self._began: float | None = None
         self._usage: float | None = None
         self._load_known = False
+        self._states: set[str] = set()
+        self._tiers: dict[str, float] = {}
         self._cache: dict[str, tuple[int, Finding]] = {}
 
     def add(self, assessment: Assessment) -> None:
@@ -157,8 +163,10 @@ class Chronicle:
             self._began = assessment.time - self._log.seconds
         if assessment.outage == "balanced":  # the first pages were of several engines too
             self._cache.clear()
+        self._tiers = fullest([self._tiers, *map(_tier_usages, assessment.ranks)])
         for rank, cached in ranks_with_caches(assessment):
             self._load_known |= rank.saturation.saturated is not None
+            self._states.add(load_state(rank))
             if rank.reading.raw_usage is not None:
                 self._usage = max(self._usage or 0, rank.reading.raw_usage)
             finding = cache_finding(cached, assessment.flags)
@@ -179,11 +187,25 @@ class Chronicle:
             load_known=self._load_known,
             highest_raw_usage=self._usage,
             cache=max(self._cache.values(), key=lambda held: held[0])[1] if self._cache else None,
+            only_stores=self._states == {"store"},
+            fullest_tiers=self._tiers,
         )
 
     def _close(self, incident: Incident) -> None:
         self._closed_count += 1
         self._closed = _longest([*self._closed, incident])
+
+
+def fullest(usages: Iterable[Mapping[str, float]]) -> dict[str, float]:
+    """The highest usage of each tier."""
+    highest: dict[str, float] = {}
+    for tiers in usages:
+        highest |= {name: max(usage, highest.get(name, 0)) for name, usage in tiers.items()}
+    return highest
+
+
+def _tier_usages(rank: Rank) -> dict[str, float]:
+    return {name: tier.usage for name, tier in rank.reading.tiers.items() if tier.usage is not None}
 
 
 def _longest(incidents: Iterable[Incident]) -> list[Incident]:

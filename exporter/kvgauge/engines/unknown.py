@@ -8,6 +8,7 @@ from kvgauge.page.page import Page
 
 OWN_PAGE = "this is kvgauge's own page; give the engine's address, or open this one's / in a browser"
 
+_GZIP = "\x1f\ufffd"  # its first two bytes, read as UTF-8
 _SAMPLE = re.compile(r"^[ \t]*[a-zA-Z_:][\w:]*(?:\{.*\}|[ \t])[ \t]*[-+.\d]", re.MULTILINE)
 _CONTENT = re.compile(r"^[ \t]*[^#\s]", re.MULTILINE)
 
@@ -22,6 +23,8 @@ def advice(page: Page, adapters: Sequence[type[Adapter]]) -> str:
     for adapter in adapters:
         if hint := adapter.page_hint(page):
             return hint
+    if page.text.startswith(_GZIP):
+        return "this is compressed with gzip; give a recording to kvgauge replay, and unpack a saved page first"
     start = page.text[:4096].lstrip()
     if start.startswith(("{", "[")):
         if '"body"' in start and '"status"' in start:

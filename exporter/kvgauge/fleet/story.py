@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from kvgauge.assessment import Assessment
-from kvgauge.diagnosis.incidents import Chronicle, Incident, Story
+from kvgauge.diagnosis.incidents import Chronicle, Incident, Story, fullest
 from kvgauge.diagnosis.words import count
 from kvgauge.fleet.history import GONE_SECONDS
 
@@ -104,6 +104,8 @@ def _merged(stories: list[Story]) -> Story:
         load_known=any(story.load_known for story in stories),
         highest_raw_usage=max(usages, default=None),
         cache=None,  # no one server's stands for all
+        only_stores=all(story.only_stores for story in stories),
+        fullest_tiers=fullest(story.fullest_tiers for story in stories),
     )
 
 

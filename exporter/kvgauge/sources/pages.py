@@ -29,7 +29,9 @@ def _without_cut_value(text: str, name: str) -> str:
     """An engine ends every line. In a last line with no end, 0.3 may be what is left of 0.33."""
     whole, _, last = text.rpartition("\n")
     sample = _SAMPLE.fullmatch(last)
-    if not whole or sample is None or re.match(r"\s+\S+\s", sample[2]):  # a space after the value shows it whole
+    if not whole or sample is None or "\0" in text:  # a binary file, such as a recording, is no page at all
+        return text
+    if re.match(r"\s+\S+\s", sample[2]):  # a space after the value shows that it is whole
         return text
     log.warning("%s ends in the middle of a line, so that line's value is not used", name)
     # With whole labels the series stays, as unknown: left out, it would be missing from a sum with no sign of it.

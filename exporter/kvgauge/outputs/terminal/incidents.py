@@ -36,14 +36,18 @@ def incident_report(story: Story) -> RenderableType:
             continue
         notes.add_row(f"From {_start(incident)}", text(finding.verdict, style))
         notes.add_row("", text(finding.next_step or ""))
-    if story.cache:
+    if story.cache and not (story.only_stores and story.cache.state == "unknown"):
         notes.add_row("Cache, mostly", text(story.cache.verdict))
+    for name, usage in story.fullest_tiers.items():
+        notes.add_row(f"{name.capitalize()} tier", text(f"{percent(usage)} full at its peak."))
     return Group(*parts, notes)
 
 
 def _no_incident(story: Story) -> RenderableType:
     if story.warnings:
         return text("No engine was seen saturated, stalled or down, but see the warnings.", "bold yellow")
+    if story.only_stores:
+        return text("No incident: the cache store was never down. It has no load of its own.", "bold green")
     if not story.load_known:
         return text("Never down, but its load is unknown: no page counts running or waiting requests.", "bold")
     usage = story.highest_raw_usage
