@@ -11,6 +11,7 @@ from kvgauge.outputs.exposition import metrics_page
 from kvgauge.scrape import Scrape
 from kvgauge.settings import Settings
 from kvgauge.sources.recording import recording_to
+from tests.engines import renderers as r
 from tests.fleet.stored import printed, scrapes_of
 from tests.support.pages import Exported
 from tests.support.places import DATA
@@ -49,6 +50,26 @@ def test_inspect_tells_of_each_pod_on_a_federation_page():
     }
     assert (document["state"], document["labels"]["pod"]) == ("saturated", "larch-1")
     assert re.search(r"(?s)2 servers.*larch-1.*Saturated.*larch-2", printed("inspect", *TWO_PODS))
+
+
+def two_servers(label):
+    return "".join(labelled(r.vllm(r.State(free=free)), f'{label}="{free}"') for free in (8_000, 40_000))
+
+
+@pytest.mark.parametrize("label", ["server", "node", "pod_name", "service_instance_id", "job"])
+def test_servers_are_told_apart_by_other_usual_labels(label):
+    assert headrooms(observed(two_servers(label))) == {"8000": 0.62, "40000": 0.75}
+
+
+def test_servers_that_differ_in_an_unknown_label_never_pass_for_one():
+    (only,) = observed(two_servers("upstream"))
+    assert not only.up
+    assert "several servers, which differ in the label 'upstream'" in only.problem
+
+
+def test_a_pod_that_a_collector_scraped_twice_counts_once():
+    (only,) = observed("".join(labelled(r.vllm(r.State()), f'pod="a",job="{job}"') for job in "xy"))
+    assert only.ranks[0].reading.totals.prompt_tokens == r.State().prompts
 
 
 def test_serve_follows_a_gateways_workers_as_they_come_and_go():

@@ -10,7 +10,7 @@ from kvgauge.errors import PageError
 from kvgauge.fleet.monitors import Fleet, Servers
 from kvgauge.page.page import Page
 from kvgauge.page.servers import NAMING_LABELS, Pairs, pairs
-from kvgauge.page.split import Part, servers_on, split
+from kvgauge.page.split import Part, has_several_origins, servers_on, split
 from kvgauge.pipeline import Monitor
 from kvgauge.scrape import Scrape
 
@@ -63,7 +63,8 @@ class Address(Monitor):
         if all(NAMING_LABELS.isdisjoint(labels) for name in markers for labels, _ in page.samples(name)):
             return {}  # an engine's own page, as at nearly every poll
         labelled = servers_on(page, markers, families.is_routers)
-        if labelled and (self._has_been_split or len(labelled) > 1 or any(map(page.timestamps, markers))):
+        is_relayed = self._has_been_split or has_several_origins(page, markers) or any(map(page.timestamps, markers))
+        if labelled and is_relayed:
             self._has_been_split = True
             return split(page, labelled, markers, families.ALL_FAMILIES)
         return {}

@@ -23,7 +23,9 @@ _SPELLINGS = {
     "kubernetes_namespace": "namespace",
     "kubernetes_pod_name": "pod",
 }
-NAMING_LABELS = frozenset({*_PLACE, *_SPELLINGS, *(_EXPORTED + name for name in _PLACE), _WORKER, *_RAY})
+# What other proxies and collectors call a server. They count only on a page that has none of the labels above.
+_OTHER_NAMES = ("pod_name", "service_instance_id", "server", "host", "hostname", "host_name", "node", "job")
+NAMING_LABELS = frozenset({*_PLACE, *_SPELLINGS, *(_EXPORTED + name for name in _PLACE), _WORKER, *_RAY, *_OTHER_NAMES})
 
 
 class Origin(NamedTuple):
@@ -65,6 +67,16 @@ def origin_of(labels: Labels, of_target: Collection[str] = ()) -> Origin:
     if host := labels.get(_WORKER, "").rpartition("://")[2] or ray_replica:
         server["host"] = host
     return Origin(pairs(server), pairs(route), bool(host))
+
+
+def origin_on_page(labels: Labels) -> Origin:
+    """A page has no `up` series to show which labels were added to the engine's own, so the likely ones are tried."""
+    origin = origin_of(labels)
+    names = {name: labels[name] for name in _OTHER_NAMES if labels.get(name)}
+    if not names or dict(origin.server).keys() - {"cluster", "namespace"}:
+        return origin
+    host = "/".join(names.values())
+    return Origin(pairs(dict(origin.server) | {"host": host}), pairs(dict(origin.route) | names), inner=False)
 
 
 def restored(labels: Labels) -> dict[str, str]:

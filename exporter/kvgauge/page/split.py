@@ -7,7 +7,7 @@ from kvgauge import limits
 from kvgauge.errors import PageError
 from kvgauge.page.page import Page, SampledPage
 from kvgauge.page.parser import Labels, Sample
-from kvgauge.page.servers import Origin, Pairs, counted_once, origin_of, own_labels, shadowed_names
+from kvgauge.page.servers import Origin, Pairs, counted_once, origin_on_page, own_labels, shadowed_names
 
 Found = dict[Origin, list[Labels]]  # one origin for each server, with some of its series
 
@@ -22,12 +22,18 @@ def servers_on(page: Page, markers: Collection[str], is_no_engines: Callable[[st
     found: Found = {}
     for name in markers:
         for labels, _ in page.samples(name):
-            if (origin := origin_of(labels)).server and not is_no_engines(name, labels):
+            if (origin := origin_on_page(labels)).server and not is_no_engines(name, labels):
                 found.setdefault(origin, []).append({**labels, "__name__": name})
     if len(found) > limits.RANKS:
         raise PageError(f"the page has more than {limits.RANKS:,} servers")
     once = {origin.server: origin for origin in sorted(counted_once(found), reverse=True)}
     return {origin: found[origin] for origin in sorted(once.values())}
+
+
+def has_several_origins(page: Page, markers: Collection[str]) -> bool:
+    """Several servers, or one that was scraped twice, whose counts would otherwise be added up."""
+    origins = {origin_on_page(labels) for name in markers for labels, _ in page.samples(name)}
+    return sum(bool(origin.server) for origin in origins) > 1
 
 
 def split(page: Page, servers: Found, markers: Collection[str], families: Collection[str]) -> dict[Pairs, Part]:
@@ -36,7 +42,7 @@ def split(page: Page, servers: Found, markers: Collection[str], families: Collec
     parts: dict[Origin, dict[str, list[Sample]]] = {origin: {} for origin in shadowed}
     for name in filter(families.__contains__, page.names):
         for labels, value in page.samples(name):
-            if (origin := origin_of(labels)) in parts:
+            if (origin := origin_on_page(labels)) in parts:
                 parts[origin].setdefault(name, []).append(Sample(own_labels(labels, origin, shadowed[origin]), value))
-    times = {origin_of(labels): time for name in markers for labels, time in page.timestamps(name)}
+    times = {origin_on_page(labels): time for name in markers for labels, time in page.timestamps(name)}
     return {origin.server: Part(SampledPage(part), times.get(origin)) for origin, part in parts.items()}

@@ -2,10 +2,12 @@
 
 from kvgauge.engines.adapter import Quirk
 from kvgauge.engines.vllm import quirks as known
+from kvgauge.errors import PageError
 from kvgauge.page.page import View
 from kvgauge.page.parser import Sample
 
 NEW_NAME, OLD_NAME = "kv_cache_usage_perc", "gpu_cache_usage_perc"
+_PROCESS_LABELS = {"pid", "WorkerId", "ReplicaId"}  # the last two are Ray's
 
 
 class LiveSeries:
@@ -34,9 +36,25 @@ class LiveSeries:
         return values.get(self._live or "", max(values.values()))
 
 
+def _refuse_several_servers(running: list[Sample], usage: list[Sample]) -> None:
+    """Only its processes repeat a rank's gauges. With any other label, one server's values would stand for all."""
+    if len(usage) < 2 or any(_PROCESS_LABELS & labels.keys() for labels, _ in usage):
+        return
+    if differing := _differing_labels(running) & _differing_labels(usage):
+        raise PageError(
+            f"the page seems to hold several servers, which differ in the label {min(differing)[:60]!r}; "
+            "rename that label to instance or pod, or give each server's own address"
+        )
+
+
+def _differing_labels(samples: list[Sample]) -> set[str]:
+    return {name for labels, _ in samples for name, _ in labels.items() ^ samples[0].labels.items()}
+
+
 def usage_name(rank: View, quirks: set[Quirk]) -> str:
-    """Which of the two names to believe."""
+    """Which of the two names to believe. Neither is, if the series are those of several servers."""
     new, old = rank.samples(NEW_NAME), rank.samples(OLD_NAME)
+    _refuse_several_servers(rank.samples("num_requests_running"), new or old)
     if not old:
         return NEW_NAME
     if not new:
