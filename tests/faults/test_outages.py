@@ -194,6 +194,13 @@ def test_joined_recordings_replay_as_their_parts_do(tmp_path, second_part):
         assert joined.ranks[0].saturation.ratio == approx(alone.ranks[0].saturation.ratio, abs=0.05)
 
 
+def test_a_slot_limit_learned_in_one_recording_is_not_carried_into_the_next(tmp_path):
+    lines = gzip.decompress(OVERLOAD.read_bytes()).splitlines(keepends=True)
+    (tmp_path / "both").write_bytes(b"".join(lines[30:60] + lines[:5]))
+    seen = list(recorded(tmp_path / "both", Settings()))
+    assert [seen[at].ranks[0].workload.slots_source for at in (29, -1)] == ["learned", "assumed"]
+
+
 def written(path, *lines):
     path.write_text("".join(json.dumps({"status": 200, "body": PAGE, **line}) + "\n" for line in lines))
     return path

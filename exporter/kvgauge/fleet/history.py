@@ -51,10 +51,11 @@ def stored(
 
 def assessed(scrapes: Iterable[Scraped], settings: Settings, target: str = "") -> Iterator[Assessment]:
     """A scrape with labels is that server's. Any other is of the address `target`, whose page may hold several."""
-    fleet = Fleet(settings)
-    address, servers = Address(target, fleet), Servers(fleet)
     swept = 0.0
-    for scrape, page in scrapes:
+    for number, (scrape, page) in enumerate(scrapes):
+        if number == 0 or scrape.new_run:  # a limit learned in one recording need not hold in the next
+            fleet = Fleet(settings)
+            address, servers = Address(target, fleet), Servers(fleet)
         if abs(scrape.t - swept) > GONE_SECONDS / 10:
             swept = scrape.t
             servers.drop(lambda _, last: abs(swept - last.t) > GONE_SECONDS)  # noqa: B023 (it is called at once)

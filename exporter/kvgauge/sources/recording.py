@@ -31,16 +31,16 @@ def read_recording(path: Path, progress: Callable[[int], object] = int) -> Itera
     """
     offset = end = 0.0
     last_times: dict[frozenset[tuple[str, str]], float] = {}  # by server
-    joined, last = False, None
+    last = None
     for scrape in _scrapes(path, progress):
         server = frozenset((scrape.labels or {}).items())
-        if scrape.t < last_times[server] if server in last_times else _began_apart(last, scrape):
-            offset, joined = end + _SECONDS_BETWEEN_RUNS - scrape.t, True
+        new_run = scrape.t < last_times[server] if server in last_times else _began_apart(last, scrape)
+        if new_run:
+            offset = end + _SECONDS_BETWEEN_RUNS - scrape.t
             last_times.clear()
-        is_first = server not in last_times
         last_times[server], last = scrape.t, scrape
-        if joined:
-            scrape = replace(scrape, t=scrape.t + offset, new_run=is_first or None)
+        if new_run or offset:
+            scrape = replace(scrape, t=scrape.t + offset, new_run=new_run or None)
         end = max(end, scrape.t + scrape.took)
         yield scrape
 
@@ -79,8 +79,8 @@ def _scrapes(path: Path, progress: Callable[[int], object]) -> Iterator[Scrape]:
                 yield scrape
         except EOFError:
             log.warning("%s was cut short; its first %d scrapes are whole", path, count)
-        except (gzip.BadGzipFile, zlib.error) as error:
-            raise UserError(f"{path} is damaged after {count} scrapes: {error}") from None
+        except (gzip.BadGzipFile, zlib.error):
+            raise UserError(f"{path} is damaged after {count} scrapes: the rest cannot be unpacked") from None
     if not count:
         raise UserError(f"{path} holds no scrapes")
 
