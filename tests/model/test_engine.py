@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from kvgauge.model.changes import changes, forecast
+from kvgauge.model.changes import changes, forecast, rate_of_clients
 from kvgauge.model.cost import Cost
 from kvgauge.model.engine import EngineModel, Objectives, Shape
 from kvgauge.model.replicas import replicas_needed
@@ -116,3 +116,10 @@ def test_a_batch_beyond_those_seen_pays_for_its_arithmetic_in_the_token_gap_too(
 
 def test_a_lighter_load_than_seen_has_no_range_of_latency():
     assert len(set(forecast(replace(MODEL, slots=200, seen_batch=10), 2).token_gap)) == 1
+
+
+def test_fixed_clients_are_advised_slots_that_seat_them_all():
+    demand = rate_of_clients(MODEL, 30)
+    assert MODEL.load(demand) == approx(3)
+    best = changes(MODEL, demand, clients=30)[0]
+    assert (best.slots, best.forecast.load.likely) == (40, approx((0.07 + 1 / 40) / (0.07 + 1 / 30)))

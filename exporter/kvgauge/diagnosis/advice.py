@@ -8,7 +8,7 @@ from kvgauge.diagnosis.remedies import foretold_remedy, more_replicas, pool_flag
 from kvgauge.diagnosis.states import demand, slots_are_a_guess
 from kvgauge.diagnosis.words import joined, number, percent, times
 from kvgauge.engines.adapter import Flags
-from kvgauge.model.changes import Change, changes, forecast
+from kvgauge.model.changes import Change, changes, forecast, rate_of_clients
 from kvgauge.model.engine import EngineModel
 from kvgauge.rank import Cause, Rank
 
@@ -35,7 +35,7 @@ def advise(rank: Rank, cache: Finding, flags: Flags) -> tuple[str, list[Remedy]]
         if first := _for_the_cache(rank, cause, cache, flags):
             options.insert(0, first)
         elif model and load and cause in ("slots", "kv") and cause == model.limit:
-            remarks.append(_on_larger_batches(model, load, flags))
+            remarks.append(_on_larger_batches(model, load, rank.workload.fixed_clients, flags))
             remarks.append(_on_larger_caches(rank, flags) if cause == "kv" and rank.cache.has_evicted else None)
         elif first := _for_the_limit(rank, cause, flags):
             options.insert(0, first)
@@ -49,7 +49,7 @@ def advise(rank: Rank, cache: Finding, flags: Flags) -> tuple[str, list[Remedy]]
 
 def _changes(rank: Rank, model: EngineModel, load: float, cause: Cause | None) -> list[Change]:
     # Asked at the exported load, so that the replicas named here are the autoscaler's.
-    options = changes(model, load * model.capacity, rank.cache.potential_hit_ratios)
+    options = changes(model, load * model.capacity, rank.cache.potential_hit_ratios, rank.workload.fixed_clients)
     if any(one.hit_ratio for one in options):  # one size of pool is enough, and this forecast knows more
         options = [one for one in options if one.hit_ratio or not one.pool or one.slots]
     worth_it = _NOTICEABLE * load
@@ -113,13 +113,13 @@ def _on_hidden_slot_limit(rank: Rank, flags: Flags) -> str | None:
     return f"If {flag} is close to {number(rank.reading.running)}, that is what holds requests back: raise it."
 
 
-def _on_larger_batches(model: EngineModel, load: float, flags: Flags) -> str:
+def _on_larger_batches(model: EngineModel, load: float, clients: float | None, flags: Flags) -> str:
     """Why the obvious change is not advised."""
     change = f"A higher {flags.slots or 'limit on running requests'} would"
     if model.limit == "kv":
         change = "A larger KV pool would let more requests run at once, but that would"
     largest = model.with_slots(_MUCH_LARGER * model.batch).with_pool(_MUCH_LARGER)
-    best = forecast(largest, load * model.capacity).load
+    best = forecast(largest, rate_of_clients(largest, clients) if clients else load * model.capacity).load
     if best.likely > _NOTICEABLE * load:
         return f"{change} hardly lower the load, as the engine has little compute to spare."
     return f"{change} lower the load only to {ranged(best, times)}."

@@ -1,7 +1,7 @@
 """Changes that would end an overload, each with what the model foretells for it."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -53,9 +53,17 @@ def forecast(model: EngineModel, rate: float) -> Forecast:
     )
 
 
-def changes(model: EngineModel, rate: float, hit_ratios: Mapping[float, float] | None = None) -> list[Change]:
+def rate_of_clients(model: EngineModel, clients: float) -> float:
+    """Clients that wait for each answer ask as fast as they are served, so their demand changes with the engine."""
+    seated = min(clients, model.batch)
+    return model.with_slots(seated).throughput * clients / seated
+
+
+def changes(
+    model: EngineModel, rate: float, hit_ratios: Mapping[float, float] | None = None, clients: float | None = None
+) -> list[Change]:
     """Best first; more replicas is always the last. `hit_ratios` are those of larger pools, by their size."""
-    options = [_smallest_cure(_larger_batches(model, rate)), _smallest_cure(_larger_caches(model, rate, hit_ratios))]
+    options = [_larger_batch(model, rate, clients), _larger_cache(model, rate, hit_ratios or {})]
     cures = sorted(filter(None, options), key=lambda change: (change.pool or 1, change.forecast.load.likely))
     replicas = max(replicas_needed(model.load(rate)), 1)
     return [*cures, Change(forecast(model, rate / replicas), replicas=replicas)]
@@ -65,28 +73,30 @@ def _range(values: list[float]) -> Range:
     return Range(min(values), values[0], max(values))
 
 
-def _larger_batches(model: EngineModel, rate: float) -> Iterator[Change]:
-    """Whichever of the slot limit and the pool would hold the batch back is raised."""
+def _larger_batch(model: EngineModel, rate: float, clients: float | None) -> Change | None:
+    """The smallest that ends the overload. It raises the slot limit, the pool or both, as the batch needs."""
     if model.limit not in ("slots", "kv"):
-        return
+        return None
     for size in _SIZES:
         batch = math.ceil(model.batch * size)
         slots = batch if batch > model.slots else None
         lacking = batch / (model.requests_in_pool or math.inf)
         pool = math.ceil(round(2 * lacking, 1)) / 2 if lacking > 1 else None
         changed = model.with_slots(slots or model.slots).with_pool(pool or 1)
-        yield Change(forecast(changed, rate), slots=slots, pool=pool)
+        after = forecast(changed, rate_of_clients(changed, clients) if clients else rate)
+        seats_them_all = clients and batch > clients and after.load.likely < 1  # they keep any engine busy
+        if after.load.likely <= _CURED or seats_them_all:
+            return Change(after, slots=slots, pool=pool)
+    return None
 
 
-def _larger_caches(model: EngineModel, rate: float, hit_ratios: Mapping[float, float] | None) -> Iterator[Change]:
-    for size, hit_ratio in sorted((hit_ratios or {}).items()):
+def _larger_cache(model: EngineModel, rate: float, hit_ratios: Mapping[float, float]) -> Change | None:
+    """The smallest that ends the overload."""
+    for size, hit_ratio in sorted(hit_ratios.items()):
         changed = model.with_pool(size).with_hit_ratio(hit_ratio)
-        if size < math.inf and changed.shape.computed < model.shape.computed:
-            yield Change(forecast(changed, rate), pool=size, hit_ratio=hit_ratio)
-
-
-def _smallest_cure(growing: Iterator[Change]) -> Change | None:
-    return next((change for change in growing if change.forecast.load.likely <= _CURED), None)
+        if size < math.inf and changed.shape.computed < model.shape.computed and changed.load(rate) <= _CURED:
+            return Change(forecast(changed, rate), pool=size, hit_ratio=hit_ratio)
+    return None
 
 
 def _with_decode_cost(model: EngineModel, times: float) -> EngineModel:

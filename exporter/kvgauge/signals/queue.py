@@ -32,7 +32,8 @@ def queue_delay(history: History, estimate: Estimate) -> float | None:
     if history.queue_stood and not estimate.measured:  # the rate at which the queue is really being served
         lately = history.flow(min(history.queue_stood, thresholds.HOLD) if estimate.cost else history.queue_stood)
         served = max(lately.started, lately.finished + lately.batch_growth)
-        if served >= ENOUGH or (served > 0 and not estimate.cost):
+        was_at_work = all(point.fresh for point in history.recent(lately.seconds))  # and not stalled for a part of it
+        if (served >= ENOUGH and was_at_work) or (served > 0 and not estimate.cost):
             delays.append(now.waiting * lately.seconds / served)
     return max(delays, default=None)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from kvgauge.errors import UserError
-from kvgauge.model.changes import forecast
+from kvgauge.model.changes import forecast, rate_of_clients
 from kvgauge.model.engine import EngineModel, Limit
 from kvgauge.model.replicas import TARGET_LOAD, replicas_needed
 from kvgauge.planning.traffic.observed import Observed, observed, typical_rank
@@ -81,10 +81,13 @@ class _Fleet(NamedTuple):
     model: EngineModel | None
     work: float  # the sum of the replicas' loads, at the observed traffic
     replicas: int
+    clients: float | None = None  # a fixed set, whose demand changes with the engine
 
     def row(self, traffic: float, target_load: float) -> Row:
         load = self.work * traffic / self.replicas
-        needed = max(replicas_needed(self.work * traffic, target_load), 1)
+        if self.model and self.clients:
+            load = self.model.load(rate_of_clients(self.model, self.clients * traffic / self.replicas))
+        needed = max(replicas_needed(load * self.replicas, target_load), 1)
         if self.model is None:
             return Row(traffic, load, needed)
         # Asked at the sidecar's load and not its arrival rate, so that the two cannot differ.
@@ -124,7 +127,9 @@ def _what_if(now: _Fleet, seen: Observed, scenario: Scenario) -> WhatIf:
         raise UserError(f"kvgauge can foretell only --with-replicas for this engine, because {why}")
     model = now.model and changes.applied_to(now.model)
     gain = model.capacity / now.model.capacity if model and now.model else 1
-    fleet = _Fleet(model, now.work / gain, changes.replicas or now.replicas)
+    seats_bind = seen.limit in ("slots", "kv")
+    clients = seen.fixed_clients * now.replicas if seen.fixed_clients and seats_bind else None
+    fleet = _Fleet(model, now.work / gain, changes.replicas or now.replicas, clients)
     grown = fleet.row(scenario.traffic, scenario.target_load)
     capacity = seen.capacity_per_second and seen.capacity_per_second * gain
     limit = model.limit if model else None
