@@ -86,7 +86,7 @@ def test_it_goes_on_after_garbage_and_after_a_message_over_the_limit(caplog):
         await_subscriber(publisher)
         publisher.send_multipart(message(3, stored([1])))
         eventually(lambda: stored_tokens(subscriber) == [16])
-    assert caplog.text.count("is not in the form") == 1 and "private" not in caplog.text
+    assert caplog.text.count("is not in a known form") == 1 and "private" not in caplog.text
 
 
 def test_it_finds_a_publisher_that_comes_after_something_else_on_its_port():
