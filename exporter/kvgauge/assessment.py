@@ -6,7 +6,7 @@ from typing import Literal
 
 from kvgauge.engines.adapter import Flags, Quirk
 from kvgauge.rank import Rank
-from kvgauge.reading import Quality
+from kvgauge.reading import Quality, RankKey
 from kvgauge.scrape import Outcome
 
 # Why there is no reading.
@@ -40,7 +40,7 @@ class Assessment:
     last_engine: str | None = None
     silent_seconds: float | None = None
     # The last known load of each rank whose load is now unknown, by model, role and rank. None once too old to use.
-    last_loads: Mapping[tuple[str, str, str], float | None] = field(default_factory=dict)
+    last_loads: Mapping[RankKey, float | None] = field(default_factory=dict)
 
     @property
     def up(self) -> bool:

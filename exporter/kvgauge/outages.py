@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from kvgauge.assessment import Outage
 from kvgauge.engines.adapter import Adapter
 from kvgauge.rank import Rank
+from kvgauge.reading import RankKey
 from kvgauge.scrape import Outcome, Scrape
 
 BALANCED = "this address has several engines behind it, which answer in turn"
@@ -16,8 +17,6 @@ _LOAD_HELD_SECONDS = 300.0
 _LONGEST_BUSY_SECONDS = 300.0
 # For recordings that do not say why no answer came: a refusal is immediate, so this long means a timeout.
 _SLOW_SECONDS = 1.0
-
-_Key = tuple[str, str, str]
 
 
 def failure_of(scrape: Scrape) -> tuple[Outcome, str]:
@@ -38,20 +37,20 @@ class LastPage:
         self.t = 0.0
         self.adapter: type[Adapter] | None = None
         self._ranks: Sequence[Rank] = ()
-        self._loads: dict[_Key, tuple[float, float]] = {}  # each rank's last known load, and its time
+        self._loads: dict[RankKey, tuple[float, float]] = {}  # each rank's last known load, and its time
 
     def update(self, t: float, adapter: type[Adapter], ranks: Sequence[Rank]) -> None:
         self.t, self.adapter, self._ranks = t, adapter, ranks
         earlier, self._loads = self._loads, {}
         for rank in ranks:
             if rank.saturation.ratio is not None and rank.reading.schedules:
-                self._loads[_key(rank)] = rank.saturation.ratio, t
-            elif (kept := earlier.get(_key(rank))) and not rank.reading.sleeping:
-                self._loads[_key(rank)] = kept
+                self._loads[rank.reading.key] = rank.saturation.ratio, t
+            elif (kept := earlier.get(rank.reading.key)) and not rank.reading.sleeping:
+                self._loads[rank.reading.key] = kept
 
-    def loads(self, t: float, present: Sequence[Rank]) -> dict[_Key, float | None]:
+    def loads(self, t: float, present: Sequence[Rank]) -> dict[RankKey, float | None]:
         """The last loads of the ranks that have none now."""
-        known = {_key(rank) for rank in present if rank.saturation.ratio is not None}
+        known = {rank.reading.key for rank in present if rank.saturation.ratio is not None}
         return {
             key: load if t - then < _LOAD_HELD_SECONDS else None
             for key, (load, then) in self._loads.items()
@@ -77,7 +76,3 @@ class LastPage:
         if any(rank.saturation.saturated and not rank.saturation.stalled for rank in self._ranks):
             return "the engine was overloaded at its last page, and /metrics no longer answers in time"
         return None
-
-
-def _key(rank: Rank) -> _Key:
-    return rank.reading.model, rank.reading.role, rank.reading.rank

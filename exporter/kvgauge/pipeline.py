@@ -127,7 +127,7 @@ class Monitor:
         quirks: set[Quirk] = set()
         readings = [checked(reading, quirks) for reading in adapter.read(page, self._facts, quirks)]
         # Exported twice, one series would make Prometheus refuse every engine's values.
-        if len({(reading.model, reading.role, reading.rank) for reading in readings}) < len(readings):
+        if len({reading.key for reading in readings}) < len(readings):
             raise PageError("two sets of series on the page stand for the same model and rank")
         return readings, quirks
 

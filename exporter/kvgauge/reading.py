@@ -14,6 +14,8 @@ Quality = Literal["exact", "bound", "estimate", "absent"]
 Role = Literal["unified", "prefill", "decode"]
 
 WHOLE_SERVER = ""  # the rank of values that an engine with many ranks gives only once
+RankKey = tuple[str, str, str]  # model, role and rank
+
 DECODE_WORKER = "decode_worker"  # why a prefill worker's requests are blocked when no decode worker has room
 
 
@@ -156,9 +158,19 @@ class Reading:
         return self.rank != WHOLE_SERVER or self.running is not None
 
     @property
+    def key(self) -> RankKey:
+        """What stays the same from poll to poll."""
+        return self.model, self.role, self.rank
+
+    @property
     def requests(self) -> float:
         """All that the engine is known to hold."""
         return (self.running or 0) + (self.waiting or 0) + sum(self.blocked.values())
+
+    @property
+    def scheduled(self) -> float:
+        """Requests that have reached the scheduler, and that no other worker holds up."""
+        return self.requests - self.blocked.get(DECODE_WORKER, 0)
 
     @property
     def counts_calls(self) -> bool:

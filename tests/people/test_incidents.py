@@ -6,7 +6,6 @@ import pytest
 
 from kvgauge.assessment import Assessment
 from kvgauge.diagnosis.incidents import MOST_INCIDENTS, Chronicle
-from kvgauge.diagnosis.names import rank_key
 from kvgauge.diagnosis.summary import by_model, summaries
 from kvgauge.outputs.status.board import RECENT_INCIDENTS, Board
 from kvgauge.outputs.status.plots import Limit, Timeline
@@ -112,7 +111,7 @@ def test_a_trend_is_bounded_however_fast_the_polls_come():
     trend = Trend()
     for step in range(20_000):
         trend.add(engine(rank(), t=step / 20))
-    points = trend.points(rank_key(rank()))
+    points = trend.points(rank().reading.key)
     assert len(points) == MOST_POINTS
     assert points[-1].t - points[0].t > 250
 
@@ -121,6 +120,6 @@ def test_a_plot_breaks_where_nothing_is_known():
     trend = Trend()
     for t in range(5):
         trend.add(Assessment(target="test", t=t, problem="gone") if t == 2 else engine(rank(), t=t))
-    timeline = Timeline(trend.points(rank_key(rank())), 0)
+    timeline = Timeline(trend.points(rank().reading.key), 0)
     headroom, hit_rate = (timeline.plot(name, str, Limit(1, "")).line for name in ("headroom", "hit_rate"))
     assert (headroom.count("M"), hit_rate, [band.name for band in timeline.bands]) == (2, "", ["no reading"])

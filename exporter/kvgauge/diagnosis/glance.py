@@ -2,7 +2,6 @@
 
 from kvgauge.assessment import Assessment
 from kvgauge.rank import Rank
-from kvgauge.reading import DECODE_WORKER
 from kvgauge.signals.thresholds import UNTIMED_PROMPT
 
 USUAL_SECONDS = 5.0
@@ -18,7 +17,7 @@ class Glance:
         ranks = assessment.ranks
         tokens = [_tokens(rank) for rank in ranks]
         may_be_stalled = any(
-            now == before and _has_work(rank) and not _silence_is_explained(rank)
+            now == before and rank.reading.scheduled > 0 and not _silence_is_explained(rank)
             for rank, now, before in zip(ranks, tokens, self._tokens, strict=False)
         )
         self._tokens = tokens
@@ -30,10 +29,6 @@ class Glance:
         # Gauges that are refreshed on a timer show nothing new until it has run.
         needed = _LONGEST if may_be_stalled else max([USUAL_SECONDS, *(rank.reading.pace.period for rank in ranks)])
         return not assessment.up or assessment.t >= min(self._restarted + needed, _LONGEST) - 0.05
-
-
-def _has_work(rank: Rank) -> bool:
-    return rank.reading.requests > rank.reading.blocked.get(DECODE_WORKER, 0)
 
 
 def _silence_is_explained(rank: Rank) -> bool:

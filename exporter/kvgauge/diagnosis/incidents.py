@@ -8,12 +8,13 @@ from kvgauge.assessment import Assessment
 from kvgauge.diagnosis.cache import cache_finding
 from kvgauge.diagnosis.engine import ranks_with_caches
 from kvgauge.diagnosis.findings import Finding
-from kvgauge.diagnosis.names import RankKey, rank_key, server_name, subject
+from kvgauge.diagnosis.names import server_name, subject
 from kvgauge.diagnosis.states import load_state
 from kvgauge.diagnosis.trouble import INCIDENT_KINDS, Kind, Moment, Trouble, troubles
 from kvgauge.diagnosis.waits import Waits
 from kvgauge.diagnosis.worst import SAME_INCIDENT
 from kvgauge.rank import Rank
+from kvgauge.reading import RankKey
 
 MOST_INCIDENTS = 200
 # Any burst brings these for a moment, so they are told only if they last.
@@ -77,7 +78,7 @@ class IncidentLog:
         for kind, moment in present.items():
             if kind not in self._open:
                 self._open[kind] = self._begin(kind, t, moment)
-            self._open[kind].see(t, moment, waits[rank_key(moment.rank)] if moment.rank else None)
+            self._open[kind].see(t, moment, waits[moment.rank.reading.key] if moment.rank else None)
         if assessment.up:
             self.last_up = assessment
 
@@ -113,7 +114,7 @@ class IncidentLog:
 
     def _longest_waits(self, t: float, assessment: Assessment) -> dict[RankKey, float | None]:
         """An outage empties the engine's queue, so nothing is remembered across one."""
-        ranks = {rank_key(rank): rank for rank in assessment.ranks}
+        ranks = {rank.reading.key: rank for rank in assessment.ranks}
         self._waits = {key: self._waits.get(key) or Waits() for key in ranks}
         return {key: self._waits[key].longest(t, rank) for key, rank in ranks.items()}
 

@@ -1,15 +1,7 @@
 """What a server and its ranks are called."""
 
 from kvgauge.assessment import Assessment
-from kvgauge.rank import Rank
 from kvgauge.reading import WHOLE_SERVER, Reading
-
-RankKey = tuple[str, str, str]
-
-
-def rank_key(rank: Rank) -> RankKey:
-    """What stays the same from poll to poll."""
-    return rank.reading.model, rank.reading.role, rank.reading.rank
 
 
 def server_name(assessment: Assessment) -> str:

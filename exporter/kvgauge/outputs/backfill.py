@@ -12,9 +12,9 @@ from typing import BinaryIO
 
 from kvgauge.assessment import Assessment
 from kvgauge.outputs.exposition import families
+from kvgauge.page.page import ESCAPES
 
 _LINES_IN_MEMORY = 50_000
-_ESCAPES = str.maketrans({"\\": r"\\", "\n": r"\n", '"': r"\""})
 
 _Labels = tuple[tuple[str, str], ...]
 
@@ -46,7 +46,7 @@ def write_openmetrics(run: Iterable[tuple[float, Assessment]], output: BinaryIO)
             timestamp = f"{last_times[replica]:.3f}"
             for family in families([assessment], replicas[replica].values()):
                 if family.name not in headers:
-                    help_text = family.documentation.translate(_ESCAPES)
+                    help_text = family.documentation.translate(ESCAPES)
                     headers[family.name] = f"# HELP {family.name} {help_text}\n# TYPE {family.name} {family.type}\n"
                 for sample in family.samples:
                     series, text = _rendered(tuple(sample.labels.items()))
@@ -70,5 +70,5 @@ def write_openmetrics(run: Iterable[tuple[float, Assessment]], output: BinaryIO)
 @lru_cache(maxsize=16_384)
 def _rendered(labels: _Labels) -> tuple[_Labels, str]:
     """The series that a sample belongs to (a histogram's buckets are one), and its labels as text."""
-    text = ",".join(f'{name}="{value.translate(_ESCAPES)}"' for name, value in sorted(labels))
+    text = ",".join(f'{name}="{value.translate(ESCAPES)}"' for name, value in sorted(labels))
     return tuple(label for label in labels if label[0] != "le"), text

@@ -13,7 +13,7 @@ from kvgauge.reading import Histogram
 
 Key = TypeVar("Key", bound=Hashable)
 
-_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
+ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 
 
 class View:
@@ -133,7 +133,7 @@ class SampledPage(Page):
 
 def _pairs(labels: Labels) -> str:
     """A name such as k8s.pod.name must be quoted, and only the newest parsers read that."""
-    return ",".join(f'{name}="{value.translate(_ESCAPES)}"' for name, value in labels.items() if name.isidentifier())
+    return ",".join(f'{name}="{value.translate(ESCAPES)}"' for name, value in labels.items() if name.isidentifier())
 
 
 def _sum(values: list[float]) -> float:

@@ -6,10 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from kvgauge.assessment import Assessment
+from kvgauge.estimate.scales import JITTER
 from kvgauge.rank import Rank
 from kvgauge.reuse.counts import EventCounts
-
-_JITTER_SECONDS = 0.25
 
 
 @dataclass
@@ -55,7 +54,7 @@ def recorded_curve(assessments: Iterable[Assessment], window: float) -> Recorded
             if past and not _continues(past[-1][1], rank):
                 past.clear()
             past.append((assessment.t, rank))
-            while len(past) > 2 and past[0][0] < assessment.t - window - _JITTER_SECONDS:
+            while len(past) > 2 and past[0][0] < assessment.t - window - JITTER:
                 past.popleft()
             if rank.cache.potential_hit_ratios and rank.reading.events and rank.reading.capacity_tokens:
                 curves[rank.cache.potential_quality].add(past[0][1], rank)

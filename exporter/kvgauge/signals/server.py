@@ -7,11 +7,9 @@ from kvgauge.estimate.counters import HitCounters
 from kvgauge.estimate.shares import Shares
 from kvgauge.estimate.slots import SharedLimits, SlotLimit
 from kvgauge.rank import Rank
-from kvgauge.reading import WHOLE_SERVER, Reading, Totals
+from kvgauge.reading import WHOLE_SERVER, RankKey, Reading, Totals
 from kvgauge.settings import Settings
 from kvgauge.signals.tracker import Tracker
-
-_Key = tuple[str, str, str]
 
 
 class Server:
@@ -20,23 +18,23 @@ class Server:
         self._shared = shared or SharedLimits()
         self._cpu_seconds: float | None = None
         self._maybe_cached = False
-        self._hits: dict[_Key, HitCounters] = {}
-        self._trackers: dict[_Key, Tracker] = {}
-        self._shares: dict[_Key, Shares] = {}
+        self._hits: dict[RankKey, HitCounters] = {}
+        self._trackers: dict[RankKey, Tracker] = {}
+        self._shares: dict[RankKey, Shares] = {}
 
     def restarted(self, readings: Sequence[Reading]) -> bool:
         """Whether a counter of tokens or requests ran backwards."""
         return any(
             tracker.counters.ran_backwards(reading.totals)
             for reading in readings
-            if (tracker := self._trackers.get(_key(reading)))
+            if (tracker := self._trackers.get(reading.key))
         )
 
     def assess(self, t: float, readings: Sequence[Reading], cpu_seconds: float | None = None) -> list[Rank]:
         """Rendering /metrics takes CPU. If the server's `cpu_seconds` stand still, a proxy may have kept the page."""
         self._maybe_cached = cpu_seconds is not None and cpu_seconds == self._cpu_seconds
         self._cpu_seconds = cpu_seconds
-        keys = list(map(_key, readings))
+        keys = [reading.key for reading in readings]
         self._trackers = {key: self._trackers[key] for key in keys if key in self._trackers}
         self._hits = {key: self._hits.get(key) or HitCounters() for key in keys}
         shares = self._share_out(readings)
@@ -44,7 +42,7 @@ class Server:
 
     def _assess(self, t: float, exported: Reading, share: Totals | None) -> Rank:
         """`share` is this rank's part of what the server counts once. It informs the signals, and is not exported."""
-        key = _key(exported)
+        key = exported.key
         exported = self._hits[key].without_jumps(self._with_settings(exported))
         reading = replace(exported, totals=exported.totals.filled_from(share)) if share else exported
         if tracker := self._trackers.get(key):
@@ -62,8 +60,8 @@ class Server:
         origins = {**reading.origins, "capacity": "the kv_capacity_tokens setting"}
         return replace(reading, capacity_tokens=tokens, capacity_quality="exact", origins=origins)
 
-    def _share_out(self, readings: Sequence[Reading]) -> dict[_Key, Totals]:
-        servers = {_key(reading): reading.totals for reading in readings if not reading.schedules}
+    def _share_out(self, readings: Sequence[Reading]) -> dict[RankKey, Totals]:
+        servers = {reading.key: reading.totals for reading in readings if not reading.schedules}
         self._shares = {key: self._shares.get(key) or Shares() for key in servers}
         ranks: dict[tuple[str, str], list[Reading]] = {}
         for reading in readings if servers else ():
@@ -75,7 +73,3 @@ class Server:
             if key[:2] in ranks
             for rank, share in self._shares[key].update(totals, ranks[key[:2]]).items()
         }
-
-
-def _key(reading: Reading) -> _Key:
-    return reading.model, reading.role, reading.rank

@@ -8,7 +8,7 @@ from kvgauge.estimate.history import History
 from kvgauge.estimate.scales import CLEARLY_MORE, HANDFUL, JITTER, LONG_MEMORY, MEMORY, RARELY
 from kvgauge.model.cost import Cost
 from kvgauge.rank import StallKind
-from kvgauge.reading import DECODE_WORKER, Reading
+from kvgauge.reading import Reading
 from kvgauge.signals import thresholds
 
 
@@ -70,7 +70,7 @@ class StallWatch:
         too_slow = cost and 0 < flow.pool_growth * cost.prefill < RARELY**2 * flow.seconds
         if now.running and usage > self._highest_usage and not too_slow:
             self._highest_usage, self._silence = usage, Flow()
-        elif not _scheduled(before) and (_scheduled(now) or not self._silence.received):  # it was idle until now
+        elif not before.scheduled and (now.scheduled or not self._silence.received):  # it was idle until now
             self._usage_at_progress = self._highest_usage = min(usage, live_usage(before))
             self._usual_arrivals *= math.exp(-flow.seconds / MEMORY)
             self._silence = Flow()
@@ -92,7 +92,7 @@ class StallWatch:
 
     def _kind(self, history: History) -> StallKind | None:
         now, silence, lately = history.reading, self._silence, history.flow(thresholds.STALL)
-        if not _scheduled(now):
+        if not now.scheduled:
             return None if now.requests else self._kind_with_empty_gauges(now, lately)
         if silence.preemptions:
             return "livelock"
@@ -115,9 +115,4 @@ class StallWatch:
 
 
 def _only_transfers(reading: Reading) -> bool:
-    return not reading.running and _scheduled(reading) > (reading.waiting or 0)
-
-
-def _scheduled(reading: Reading) -> float:
-    """Requests that have reached the scheduler, and that no other worker holds up."""
-    return reading.requests - reading.blocked.get(DECODE_WORKER, 0)
+    return not reading.running and reading.scheduled > (reading.waiting or 0)

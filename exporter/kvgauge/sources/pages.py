@@ -21,7 +21,7 @@ def read_pages(names: Sequence[str], interval: float) -> Iterator[Scrape]:
     for index, name in enumerate(names):
         source = sys.stdin.fileno() if name == "-" else Path(name)
         with open(source, "rb", closefd=name != "-") as file:
-            text = as_text(file, file.peek(4)).read(limits.PAGE_BYTES + 1)
+            text = as_text(file).read(limits.PAGE_BYTES + 1)
         yield Scrape(index * interval, 200, text if len(text) > limits.PAGE_BYTES else _without_cut_value(text, name))
 
 

@@ -13,11 +13,10 @@ from msgspec.structs import replace
 from kvgauge import limits
 from kvgauge.errors import UserError
 from kvgauge.scrape import Scrape
-from kvgauge.sources.encodings import as_text
+from kvgauge.sources.encodings import as_unpacked_text
 
 log = logging.getLogger(__name__)
 
-_GZIP = b"\x1f\x8b"
 _LATEST = 1e11  # seconds; the year 5000
 _SECONDS_BETWEEN_RUNS = 1.0
 _DECODER = msgspec.json.Decoder(Scrape, strict=False)  # a tool that rewrote it may have made 200 into 200.0
@@ -56,8 +55,7 @@ def _scrapes(path: Path, progress: Callable[[int], object]) -> Iterator[Scrape]:
     count = number = 0
     with path.open("rb") as file:
         try:
-            data = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP) else file
-            lines = as_text(data, data.peek(4))
+            lines = as_unpacked_text(file)
             while line := lines.readline(limits.RECORD_BYTES + 1):
                 number += 1
                 if len(line) > limits.RECORD_BYTES:

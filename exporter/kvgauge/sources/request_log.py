@@ -10,9 +10,8 @@ from kvgauge import limits
 from kvgauge.errors import UserError
 from kvgauge.reuse.bodies import NotARequestError, requests_in
 from kvgauge.reuse.prompts import Request
-from kvgauge.sources.encodings import as_text
+from kvgauge.sources.encodings import as_unpacked_text
 
-_GZIP = b"\x1f\x8b"
 _PATIENCE_LINES = 10_000  # a file with no request among so many lines is something else
 
 
@@ -59,8 +58,7 @@ class RequestLog:
         number = 0
         with open(0, "rb", closefd=False) if str(self._path) == "-" else self._path.open("rb") as file:
             try:
-                data = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP) else file
-                lines, seekable = as_text(data, data.peek(4)), file.seekable()
+                lines, seekable = as_unpacked_text(file), file.seekable()
                 while line := lines.readline(limits.LOG_LINE_BYTES + 1):
                     number += 1
                     if len(line) > limits.LOG_LINE_BYTES:

@@ -14,7 +14,7 @@ def bearer_token(settings: Settings) -> str | None:
     if settings.token_file:
         try:
             with Path(settings.token_file).open("rb") as file:
-                place, token = "token_file", as_text(file, file.peek(4)).read(limits.SETTINGS_BYTES).strip()
+                place, token = "token_file", as_text(file).read(limits.SETTINGS_BYTES).strip()
         except OSError as error:
             # The name is not quoted: it may be the token itself, given by mistake.
             raise UserError(f"token_file must name a file that holds the token: {error.strerror}") from None

@@ -43,7 +43,8 @@ class InProcessLmCache:
             return readings
         keys = [(reading.model, reading.rank) for reading in readings]
         self._host_hits = {key: self._host_hits.get(key) or Part() for key in keys}
-        readings = [self._with_host_hits(reading, host_only=uses_only_host_memory(page)) for reading in readings]
+        host_only = uses_only_host_memory(page)
+        readings = [self._with_host_hits(reading, host_only=host_only) for reading in readings]
         if len(readings) > 1 and readings[-1].rank != WHOLE_SERVER:
             readings.append(Reading(model=readings[0].model, role=readings[0].role, rank=WHOLE_SERVER))
         return [*readings[:-1], replace(readings[-1], tiers={"host": tier, **readings[-1].tiers})]

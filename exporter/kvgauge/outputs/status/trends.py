@@ -5,10 +5,9 @@ from math import nan
 from typing import NamedTuple
 
 from kvgauge.assessment import Assessment
-from kvgauge.diagnosis.names import RankKey, rank_key
 from kvgauge.diagnosis.states import shown_load
 from kvgauge.rank import Rank
-from kvgauge.reading import WHOLE_SERVER
+from kvgauge.reading import WHOLE_SERVER, RankKey
 
 MOST_POINTS = 300  # five minutes of a sidecar's polls
 LONGEST_SECONDS = 3600  # for the rarer scrapes of a Prometheus
@@ -43,8 +42,8 @@ class Trend:
             return
         self._last_t = t
         if assessment.ranks:
-            hits = {rank_key(rank): rank.cache.hit_ratio for rank in assessment.ranks}
-            points = {rank_key(rank): _point(t, rank, hits) for rank in assessment.ranks}
+            hits = {rank.reading.key: rank.cache.hit_ratio for rank in assessment.ranks}
+            points = {rank.reading.key: _point(t, rank, hits) for rank in assessment.ranks}
         else:
             points = dict.fromkeys(self._ranks, Point(t, BANDS.index("no reading")))
         self._ranks = {key: self._ranks.get(key) or array("d") for key in points}

@@ -8,7 +8,6 @@ from kvgauge.assessment import Assessment
 from kvgauge.diagnosis.engine import beside_other_ranks, diagnose
 from kvgauge.diagnosis.findings import Finding
 from kvgauge.diagnosis.incidents import Incident
-from kvgauge.diagnosis.names import rank_key
 from kvgauge.diagnosis.outages import overdue_finding
 from kvgauge.diagnosis.states import SEVERITIES, URGENCY, finding, short_state
 from kvgauge.diagnosis.summary import ModelSummary, ServerSummary, by_model, summaries
@@ -64,7 +63,7 @@ def _server(
     overdue = board.is_overdue(assessment, now)
     if overdue and headline.severity != "critical":
         headline = overdue_finding(assessment, headline)
-    points = history.trend.points(rank_key(shown.rank)) if shown else []
+    points = history.trend.points(shown.rank.reading.key) if shown else []
     timeline = Timeline(points, (now if assessment.time is None else assessment.time) - assessment.t)
     values = {
         "back": False,
